@@ -1,0 +1,1 @@
+"""The message tree in SQLite, presets, import and export."""
