@@ -1,0 +1,18 @@
+"""Key checks and request limits, shared by the API and the chat."""
+
+from tiller.guards.bodies import BodyTooLarge, JsonError, limit_body, parse_json
+from tiller.guards.keys import KeyRing, KeyRingError
+from tiller.guards.network import host_allowed, is_loopback, is_same_origin, origin_allowed
+
+__all__ = [
+    "BodyTooLarge",
+    "JsonError",
+    "KeyRing",
+    "KeyRingError",
+    "host_allowed",
+    "is_loopback",
+    "is_same_origin",
+    "limit_body",
+    "origin_allowed",
+    "parse_json",
+]

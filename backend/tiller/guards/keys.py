@@ -1,0 +1,98 @@
+"""API keys, and the people they belong to."""
+
+import asyncio
+import hashlib
+import hmac
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+WRONG_KEY_DELAY = 0.5
+_HEADER_SAFE = re.compile(r"[!-~]+")
+
+
+class KeyRingError(ValueError):
+    """Keys that cannot be used. The message says where, and never quotes a key."""
+
+
+class KeyRing:
+    """Maps keys to names. Keys without a name all belong to the person named ``""``.
+
+    An empty ring is false, and means that no key is asked for.
+    """
+
+    def __init__(self, entries: Iterable[tuple[str, str]] = ()) -> None:
+        self._names: dict[bytes, str] = {}
+        for name, key in entries:
+            if self._names.setdefault(_digest(key), name) != name:
+                raise KeyRingError(f"The key of {name or 'an unnamed entry'} has a second owner.")
+
+    @classmethod
+    def load(cls, keys: Iterable[str] = (), files: Iterable[Path] = ()) -> "KeyRing":
+        """Read ``KEY`` or ``NAME:KEY`` entries from comma lists and from the lines of files."""
+        entries = [entry for listed in keys for entry in _read_list(listed)]
+        return cls(entries + [entry for path in files for entry in _read_file(path)])
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    @property
+    def names(self) -> list[str]:
+        """Everyone with a key, in the order given."""
+        return list(dict.fromkeys(self._names.values()))
+
+    def with_key(self, key: str, name: str = "") -> "KeyRing":
+        """A copy of this ring that also accepts `key`."""
+        ring = KeyRing()
+        ring._names = {**self._names, _digest(key): name}
+        return ring
+
+    def identify(self, key: str) -> str | None:
+        """The owner's name, or None. The time taken does not depend on which key matches."""
+        digest = _digest(key)
+        owners = [name for known, name in self._names.items() if hmac.compare_digest(known, digest)]
+        return owners[0] if owners else None
+
+    async def verify(self, key: str) -> str | None:
+        """Like `identify`, but a wrong key is answered late."""
+        name = self.identify(key)
+        if name is None and key:
+            await asyncio.sleep(WRONG_KEY_DELAY)
+        return name
+
+    def fingerprint(self, name: str) -> str:
+        """A value that changes with this person's keys, so that revoking one ends sign-ins."""
+        digests = sorted(digest for digest, owner in self._names.items() if owner == name)
+        return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+def _read_list(listed: str) -> list[tuple[str, str]]:
+    entries = [_read_entry(text, "--api-key") for text in listed.split(",") if text.strip()]
+    if not entries:
+        raise KeyRingError("--api-key is empty, which would leave the server open.")
+    return entries
+
+
+def _read_file(path: Path) -> Iterator[tuple[str, str]]:
+    try:
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    except OSError as error:
+        raise KeyRingError(f"Cannot read the key file {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise KeyRingError(f"The key file {path} is not UTF-8 text.") from None
+    numbered = [(n, line) for n, line in enumerate(lines, 1) if line.strip()[:1] not in ("", "#")]
+    if not numbered:
+        raise KeyRingError(f"The key file {path} holds no key, which would leave the server open.")
+    for number, line in numbered:
+        yield _read_entry(line, f"{path}, line {number}")
+
+
+def _read_entry(text: str, where: str) -> tuple[str, str]:
+    name, key = text.split(":", 1) if ":" in text else ("", text)
+    if not _HEADER_SAFE.fullmatch(key.strip()):
+        raise KeyRingError(f"{where}: write KEY or NAME:KEY, the key in ASCII without spaces.")
+    return name.strip(), key.strip()

@@ -1,0 +1,31 @@
+"""Every stated limit. docs/limits.md lists them, and a test keeps the two in step."""
+
+KIB = 1024
+MIB = 1024 * KIB
+
+# What a client may send.
+MAX_BODY_BYTES = 8 * MIB
+MAX_IMPORT_BYTES = 256 * MIB
+MAX_UNPACKED_BYTES = 512 * MIB
+MAX_JSON_DEPTH = 128
+
+# What one request may ask for.
+MAX_PROMPT_TOKENS = 262_144
+MAX_MESSAGES = 10_000
+MAX_PREDICT = 32_768
+MAX_STOP_STRINGS = 256
+MAX_STOP_LENGTH = 1024
+MAX_CFG_PROMPTS = 4
+MAX_COMPLETIONS = 128
+MAX_N_PROBS = 100
+MAX_GRAMMAR_BYTES = 256 * KIB
+MAX_GRAMMAR_DEPTH = 64
+
+# Completions that may wait for a slot.
+MAX_QUEUE = 512
+
+# A chat template is code from a model file or a request.
+MAX_TEMPLATE_BYTES = 256 * KIB
+MAX_TEMPLATE_SECONDS = 0.75
+MAX_TEMPLATE_OUTPUT = 8 * MIB
+MAX_TEMPLATE_MEMORY = 512 * MIB
