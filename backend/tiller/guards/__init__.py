@@ -2,14 +2,14 @@
 
 from tiller.guards.bodies import BodyTooLarge, JsonError, limit_body, parse_json
 from tiller.guards.keys import KeyRing, KeyRingError
-from tiller.guards.network import host_allowed, is_loopback, is_same_origin, origin_allowed
+from tiller.guards.network import HostGuard, is_loopback, is_same_origin, origin_allowed
 
 __all__ = [
     "BodyTooLarge",
+    "HostGuard",
     "JsonError",
     "KeyRing",
     "KeyRingError",
-    "host_allowed",
     "is_loopback",
     "is_same_origin",
     "limit_body",

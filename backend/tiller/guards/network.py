@@ -5,6 +5,25 @@ from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+
+class HostGuard:
+    """ASGI middleware that refuses a request addressed to a foreign host name."""
+
+    def __init__(self, app: ASGIApp, allowed: Collection[str] = ()) -> None:
+        self._app = app
+        self._allowed = allowed
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        host = Headers(scope=scope).get("host") if scope["type"] == "http" else None
+        if host_allowed(host, self._allowed):
+            await self._app(scope, receive, send)
+            return
+        message = f"The host {host} is not allowed. If it is yours, add it to --allowed-hosts."
+        error = {"code": 403, "message": message, "type": "permission_error"}
+        await JSONResponse({"error": error}, 403)(scope, receive, send)
 
 
 def is_loopback(host: str) -> bool:
