@@ -1,0 +1,118 @@
+"""Convert a folder of safetensors to GGUF, holding at most one tensor in memory."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import gguf
+import numpy as np
+from gguf.utility import LocalTensor
+from tqdm import tqdm
+
+from tiller.weights.architectures import Architecture, Rearrangement, recognise_architecture
+from tiller.weights.checkpoint import list_tensors, read_json, read_rows
+from tiller.weights.errors import UnsupportedModel, WeightsError
+from tiller.weights.files import written_whole
+from tiller.weights.vocabulary import add_vocabulary
+
+_Encoding = gguf.GGMLQuantizationType
+_FORMATS = {
+    "f32": (_Encoding.F32, gguf.LlamaFileType.ALL_F32),
+    "f16": (_Encoding.F16, gguf.LlamaFileType.MOSTLY_F16),
+    "q8_0": (_Encoding.Q8_0, gguf.LlamaFileType.MOSTLY_Q8_0),
+}
+WEIGHT_TYPES = tuple(_FORMATS)
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    name: str
+    source: LocalTensor
+    rearrangement: Rearrangement | None
+    preferred_encoding: _Encoding
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape[::-1] if self.rearrangement is np.transpose else self.source.shape
+
+    @property
+    def encoding(self) -> _Encoding:
+        # llama.cpp adds these to activations, and only takes float32 for that.
+        if len(self.shape) == 1 or self.name == "position_embd.weight":
+            return _Encoding.F32
+        block_length, _ = gguf.GGML_QUANT_SIZES[self.preferred_encoding]
+        return _Encoding.F16 if self.shape[-1] % block_length else self.preferred_encoding
+
+    @property
+    def size(self) -> int:
+        return math.prod(gguf.quant_shape_to_byte_shape(self.shape, self.encoding))
+
+    def encode(self) -> Iterator[bytes]:
+        for rows in read_rows(self.source, whole=self.rearrangement is not None):
+            if self.rearrangement:
+                rows = np.ascontiguousarray(self.rearrangement(rows))
+            yield gguf.quantize(rows, self.encoding).tobytes()
+
+
+def convert(folder: Path, output: Path, weight_type: str = "q8_0", name: str = "") -> None:
+    """Write the model in `folder` to `output`, which is left untouched unless all goes well."""
+    encoding, file_type = _FORMATS[weight_type]
+    try:
+        config = read_json(folder / "config.json")
+        architecture = recognise_architecture(config)
+        tensors = _plan(architecture, list_tensors(folder), encoding)
+
+        writer = gguf.GGUFWriter(None, gguf.MODEL_ARCH_NAMES[architecture.kind])
+        writer.add_name(name or folder.resolve().name)
+        writer.add_file_type(file_type)
+        writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
+        writer.add_block_count(architecture.layer_count)
+        architecture.describe(writer)
+        add_vocabulary(writer, folder, config["vocab_size"])
+
+        with written_whole(output) as partial:
+            _write(writer, tensors, partial)
+    except KeyError as error:
+        raise WeightsError(f"The model's JSON files in {folder} lack {error}.") from error
+    except OSError as error:
+        raise WeightsError(f"Cannot convert to {output}: {error.strerror}.") from error
+
+
+def _plan(
+    architecture: Architecture, stored: dict[str, LocalTensor], encoding: _Encoding
+) -> list[_Tensor]:
+    names = gguf.get_tensor_name_map(architecture.kind, architecture.layer_count)
+    tensors = []
+    for stored_name, source in stored.items():
+        if stored_name.endswith(architecture.derived_tensors):
+            continue
+        name = names.get_name(stored_name, try_suffixes=(".weight", ".bias"))
+        if name is None:
+            raise UnsupportedModel(f"a tensor named {stored_name}")
+        tensors.append(_Tensor(name, source, architecture.rearrangement(stored_name), encoding))
+    return tensors
+
+
+def _write(writer: gguf.GGUFWriter, tensors: list[_Tensor], path: Path) -> None:
+    for tensor in tensors:
+        writer.add_tensor_info(
+            tensor.name, tensor.shape, np.dtype(np.float32), tensor.size, tensor.encoding
+        )
+    with closing(writer):
+        writer.write_header_to_file(path)
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+
+    # The library writes only whole tensors, and an embedding table can be a third of a model.
+    total = sum(tensor.size for tensor in tensors)
+    with (
+        path.open("ab") as file,
+        tqdm(desc="Converting", total=total, unit="B", unit_scale=True, mininterval=1) as bar,
+    ):
+        writer.write_padding(file, file.tell())
+        for tensor in tensors:
+            for block in tensor.encode():
+                bar.update(file.write(block))
+            writer.write_padding(file, tensor.size)

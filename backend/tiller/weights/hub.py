@@ -1,0 +1,149 @@
+"""Turn a name on the Hugging Face Hub into a GGUF file on disk."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import huggingface_hub
+import platformdirs
+from filelock import FileLock
+from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
+
+from tiller.weights.architectures import recognise_architecture
+from tiller.weights.checkpoint import read_json, weight_files
+from tiller.weights.convert import WEIGHT_TYPES, convert
+from tiller.weights.errors import UnsupportedModel, WeightsError
+from tiller.weights.files import check_gguf
+from tiller.weights.vocabulary import recognise_tokenizer
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+_PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
+_CHAT_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
+_SHARD_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+
+
+def fetch_model(spec: str, file: str | None = None, *, offline: bool = False) -> Path:
+    """Return a GGUF for `OWNER/NAME[:QUANT]`, downloading and converting what is missing."""
+    repo, _, quant = spec.partition(":")
+    with _explained(repo):
+        validate_repo_id(repo)
+        weight_type = quant.lower() or "q8_0"
+        converted = _conversion_path(repo, weight_type)
+        if not file and converted.is_file():
+            return converted
+
+        names = _list_files(repo, offline)
+        if file or any(name.endswith(".gguf") for name in names):
+            shards = _shards(file or choose_gguf(repo, names, quant))
+            paths = [_download(repo, name, offline) for name in shards]
+            return check_gguf(paths[0])
+
+        if weight_type not in WEIGHT_TYPES:
+            raise WeightsError(
+                f"{repo} has no GGUF files, and Tiller converts to {', '.join(WEIGHT_TYPES)} "
+                f"only, not {quant}."
+            )
+        converted.parent.mkdir(parents=True, exist_ok=True)
+        # Several backends that share a cache start at once; one converts and the others wait.
+        with FileLock(converted.with_suffix(".lock")):
+            if not converted.is_file():
+                folder = _download_checkpoint(repo, names, offline)
+                convert(folder, converted, weight_type, name=repo.rpartition("/")[2])
+        return converted
+
+
+def fetch_checkpoint(repo: str, *, offline: bool = False) -> Path:
+    """Return a folder that holds what `convert` needs of the repository."""
+    with _explained(repo):
+        return _download_checkpoint(repo, _list_files(repo, offline), offline)
+
+
+def choose_gguf(repo: str, names: list[str], quant: str) -> str:
+    """Pick the file of the quantisation asked for; without one, the usual, or the first."""
+    models = sorted(name for name in names if name.endswith(".gguf") and "mmproj" not in name)
+    for wanted in [quant] if quant else _PREFERRED_QUANTS:
+        # Bounded on both sides: Q4_K is not Q4_K_M, and F16 is not BF16.
+        pattern = re.compile(rf"(?<![a-z0-9]){re.escape(wanted)}[.-]", re.IGNORECASE)
+        if match := next(filter(pattern.search, models), None):
+            return match
+    if quant or not models:
+        choices = ", ".join(models) or "none"
+        raise WeightsError(f"{repo} has no {quant or 'model'} file (it has: {choices}).")
+    return models[0]
+
+
+def _shards(name: str) -> list[str]:
+    suffix = _SHARD_SUFFIX.search(name)
+    if not suffix:
+        return [name]
+    stem, count = name[: suffix.start()], int(suffix[1])
+    return [f"{stem}-{index:05}-of-{count:05}.gguf" for index in range(1, count + 1)]
+
+
+def _conversion_path(repo: str, weight_type: str) -> Path:
+    return platformdirs.user_cache_path("tiller", appauthor=False) / f"{repo}-{weight_type}.gguf"
+
+
+def _list_files(repo: str, offline: bool) -> list[str]:
+    """The repository's files, or those downloaded earlier when the hub is out of reach."""
+    if not offline:
+        try:
+            return huggingface_hub.list_repo_files(repo)
+        except (httpx.TransportError, hub_errors.OfflineModeIsEnabled):
+            pass
+    # Asking for no file finds the cached folder without requiring that it be complete.
+    folder = Path(huggingface_hub.snapshot_download(repo, local_files_only=True, allow_patterns=[]))
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+
+
+def _download(repo: str, name: str, offline: bool) -> Path:
+    return Path(huggingface_hub.hf_hub_download(repo, name, local_files_only=offline))
+
+
+def _download_checkpoint(repo: str, names: list[str], offline: bool) -> Path:
+    # The small files first, so that an unknown model is refused before gigabytes have moved.
+    config = _download(repo, "config.json", offline)
+    recognise_architecture(read_json(config))
+    if "tokenizer.json" not in names:
+        raise UnsupportedModel("no tokenizer.json")
+    recognise_tokenizer(read_json(_download(repo, "tokenizer.json", offline)))
+    weights = weight_files(names)
+    if not weights:
+        raise UnsupportedModel("no safetensors weights")
+    for name in [*(name for name in _CHAT_FILES if name in names), *weights]:
+        _download(repo, name, offline)
+    return config.parent
+
+
+@contextmanager
+def _explained(repo: str) -> Iterator[None]:
+    try:
+        yield
+    except hub_errors.HFValidationError as error:
+        raise WeightsError(f"{repo!r} is not a repository name such as OWNER/NAME.") from error
+    except hub_errors.GatedRepoError as error:
+        raise WeightsError(
+            f"{repo} is gated: accept its terms on Hugging Face and set HF_TOKEN."
+        ) from error
+    except hub_errors.LocalEntryNotFoundError as error:
+        raise WeightsError(
+            f"{repo} has not been downloaded yet, and Hugging Face is offline or out of reach."
+        ) from error
+    except hub_errors.RemoteEntryNotFoundError as error:
+        name = error.response.url.path.rpartition("/")[2]
+        raise WeightsError(f"{repo} has no file named {name}.") from error
+    except hub_errors.HfHubHTTPError as error:
+        status = error.response.status_code
+        if status in (401, 403, 404):
+            raise WeightsError(
+                f"Hugging Face has no repository {repo} that you may read "
+                "(a private one needs HF_TOKEN)."
+            ) from error
+        raise WeightsError(f"Hugging Face answered {status} for {repo}; try again.") from error
+    except httpx.TransportError as error:
+        raise WeightsError(f"The download of {repo} broke off; try again.") from error
+    except OSError as error:
+        raise WeightsError(f"Cannot fetch {repo}: {error.strerror or error}.") from error

@@ -1,0 +1,60 @@
+"""Carry a byte-level BPE tokenizer over from tokenizer.json."""
+
+from pathlib import Path
+from typing import Any
+
+import gguf
+
+from tiller.weights.checkpoint import read_json
+from tiller.weights.errors import UnsupportedModel, WeightsError
+
+# GGUF stores no splitting rules, only the name of a set that is built into llama.cpp. A wrong
+# name loads without complaint and degrades every reply, so the rules must match exactly.
+_BYTE_LEVEL = {"type": "ByteLevel", "add_prefix_space": False, "use_regex": True}
+_SPLITTING_RULES = {
+    "gpt-2": [_BYTE_LEVEL],
+    "smollm": [{"type": "Digits", "individual_digits": True}, _BYTE_LEVEL],
+}
+_BPE_VARIATIONS = (
+    "byte_fallback",
+    "ignore_merges",
+    "continuing_subword_prefix",
+    "end_of_word_suffix",
+)
+
+
+def recognise_tokenizer(tokenizer: dict[str, Any]) -> str:
+    """Return llama.cpp's name for the way this tokenizer splits text."""
+    model = tokenizer["model"]
+    is_plain_bpe = "merges" in model and not any(model.get(key) for key in _BPE_VARIATIONS)
+    splitter = tokenizer.get("pre_tokenizer") or {}
+    steps = [{"use_regex": True} | step for step in splitter.get("pretokenizers", [splitter])]
+    if is_plain_bpe and not tokenizer.get("normalizer"):
+        for name, rules in _SPLITTING_RULES.items():
+            if len(rules) == len(steps) and all(
+                rule.items() <= step.items() for rule, step in zip(rules, steps, strict=True)
+            ):
+                return name
+    raise UnsupportedModel("this tokenizer")
+
+
+def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
+    tokenizer = read_json(folder / "tokenizer.json")
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(recognise_tokenizer(tokenizer))
+
+    entries = {
+        token_id: (text, gguf.TokenType.NORMAL)
+        for text, token_id in tokenizer["model"]["vocab"].items()
+    }
+    for added in tokenizer.get("added_tokens", []):
+        kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
+        entries[added["id"]] = (added["content"], kind)
+    if max(entries) >= size:
+        raise WeightsError(f"The tokenizer in {folder} has more tokens than the model.")
+
+    # Embedding tables are often padded to a round size.
+    table = [entries.get(index, (f"[PAD{index}]", gguf.TokenType.UNUSED)) for index in range(size)]
+    writer.add_token_list([text for text, _ in table])
+    writer.add_token_types([kind for _, kind in table])
+    gguf.SpecialVocab(folder, load_merges=True, n_vocab=size).add_to_gguf(writer, quiet=True)
