@@ -1,0 +1,110 @@
+"""Run the real `tiller` command on a free loopback port."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+
+TILLER = [sys.executable, "-m", "tiller"]
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def clean_environment(**extra: str) -> dict[str, str]:
+    """The environment without the variables that would configure Tiller behind a test's back."""
+    ours = ("LLAMA_", "TILLER_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)} | extra
+
+
+def wait_until(condition, what: str, timeout: float = 60):
+    """Poll `condition` and return its first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"Gave up waiting until {what}")
+        time.sleep(0.03)
+    return value
+
+
+def answers(url: str) -> bool:
+    try:
+        return httpx.get(url, trust_env=False).status_code == 200
+    except httpx.TransportError:
+        return False
+
+
+class Server:
+    """A `tiller` process that is healthy once constructed, and stopped on leaving `with`.
+
+    `Server("backend", "-m", path, "-c", 256)`: the first argument is the command. The port, a
+    temporary data folder and one thread are supplied, and later flags override them.
+    """
+
+    def __init__(self, command, *flags, port=None, data_dir=None, env=None, wait=True):
+        self._scratch = tempfile.TemporaryDirectory(prefix="tiller-")
+        self._log_path = Path(self._scratch.name, "log")
+        self.port = port or free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.data_dir = Path(data_dir or Path(self._scratch.name, "data"))
+        self._health_path = "/ui/health" if command == "frontend" else "/health"
+
+        supplied = ["--port", self.port]
+        if command != "backend":
+            supplied += ["--data-dir", self.data_dir]
+        if command != "frontend":
+            supplied += ["--threads", 1]
+        self._arguments = [*TILLER, command, *map(str, [*supplied, *flags])]
+        self._environment = clean_environment(**(env or {}))
+        self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
+        self.start(wait=wait)
+
+    @property
+    def log(self) -> str:
+        """Everything that the process has printed."""
+        return self._log_path.read_text(errors="replace")
+
+    def start(self, *, wait=True):
+        """Start the process; after `stop`, again on the same port and data."""
+        with self._log_path.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._arguments, env=self._environment, stdout=log, stderr=log
+            )
+        if wait:
+            try:
+                wait_until(self._is_healthy, "tiller is healthy", timeout=120)
+            except BaseException:
+                self.stop(signal.SIGKILL)
+                raise
+
+    def stop(self, how=signal.SIGTERM) -> int:
+        """Signal the process and return its exit status."""
+        self.process.send_signal(how)
+        try:
+            return self.process.wait(timeout=15)
+        finally:
+            self.process.kill()
+
+    def close(self):
+        self.client.close()
+        self.stop()
+        self._scratch.cleanup()
+
+    def _is_healthy(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"tiller exited with {self.process.returncode}:\n{self.log}")
+        return answers(self.url + self._health_path)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.close()

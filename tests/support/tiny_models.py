@@ -1,0 +1,165 @@
+"""GGUF files with random weights: they load at once, and write nonsense reproducibly."""
+
+import string
+from pathlib import Path
+
+import gguf
+import numpy as np
+
+UNKNOWN, BOS, EOS = 0, 1, 2
+CHATML = (
+    "{{ bos_token }}{% for message in messages %}"
+    "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
+)
+
+WIDTH, HEADS, HIDDEN, LAYERS = 64, 4, 128, 2
+WORDS = "the a and of to is in you hello world user assistant system pirate chat once upon time"
+
+
+def write_tiny_model(
+    path: Path,
+    *,
+    architecture: str = "llama",
+    context_length: int = 2048,
+    chat_template: str | None = CHATML,
+    sliding_window: int = 16,
+    seed: int = 0,
+) -> Path:
+    """Write a two-layer model: "llama", "gpt2", "mamba" (recurrent) or "gemma3" (sliding window).
+
+    All have a SentencePiece vocabulary like Llama 2's in small: it adds BOS and a leading space,
+    and falls back to bytes. Greedy text is printable ASCII and does not end by itself; use
+    `logit_bias` or a high temperature to reach byte and end tokens.
+    """
+    writer = gguf.GGUFWriter(path, architecture)
+    writer.add_name(f"tiny-{architecture}")
+    writer.add_context_length(context_length)
+    writer.add_embedding_length(WIDTH)
+    writer.add_block_count(LAYERS)
+    writer.add_feed_forward_length(HIDDEN)
+    writer.add_head_count(0 if architecture == "mamba" else HEADS)
+    writer.add_layer_norm_eps(1e-5)
+    writer.add_layer_norm_rms_eps(1e-5)
+    if chat_template is not None:
+        writer.add_chat_template(chat_template)
+    kinds = _add_vocabulary(writer)
+
+    shapes = {"token_embd.weight": (len(kinds), WIDTH), "output_norm.weight": (WIDTH,)}
+    if architecture == "gpt2":
+        shapes |= {"position_embd.weight": (context_length, WIDTH), "output_norm.bias": (WIDTH,)}
+    elif architecture == "gemma3":
+        writer.add_sliding_window(sliding_window)
+        writer.add_sliding_window_pattern(2)
+    elif architecture == "mamba":
+        writer.add_ssm_conv_kernel(4)
+        writer.add_ssm_inner_size(HIDDEN)
+        writer.add_ssm_state_size(16)
+        writer.add_ssm_time_step_rank(4)
+    for layer in range(LAYERS):
+        shapes |= {f"blk.{layer}.{name}": shape for name, shape in _LAYERS[architecture].items()}
+
+    random = np.random.default_rng(seed)
+    for name, shape in shapes.items():
+        writer.add_tensor(name, _weights(random, name, shape))
+    output = 3 * _weights(random, "output.weight", (len(kinds), WIDTH))
+    # A logit of zero is far below the best of the ordinary tokens.
+    output[np.array(kinds) != gguf.TokenType.NORMAL] = 0
+    writer.add_tensor("output.weight", output)
+    return _finish(writer, path)
+
+
+def write_tiny_lora(path: Path, *, seed: int = 1) -> Path:
+    """Write an adapter for the "llama" model, strong enough to change its text."""
+    writer = gguf.GGUFWriter(path, "llama")
+    writer.add_type(gguf.GGUFType.ADAPTER)
+    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 8)
+    random = np.random.default_rng(seed)
+    for layer in range(LAYERS):
+        for half, shape in {"lora_a": (8, HIDDEN), "lora_b": (WIDTH, 8)}.items():
+            name = f"blk.{layer}.ffn_down.weight.{half}"
+            writer.add_tensor(name, 2 * _weights(random, name, shape))
+    return _finish(writer, path)
+
+
+def _finish(writer, path):
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def _weights(random, name, shape):
+    if name.endswith("norm.weight"):
+        return np.ones(shape, np.float32)
+    if name.endswith("ssm_a"):
+        return -random.uniform(0.01, 0.2, shape).astype(np.float32)
+    spread = 1 if "embd" in name else shape[-1] ** -0.5
+    return random.normal(0, spread, shape).astype(np.float32)
+
+
+def _add_vocabulary(writer):
+    kind = gguf.TokenType
+    tokens = {"<unk>": kind.UNKNOWN, "<s>": kind.CONTROL, "</s>": kind.CONTROL}
+    tokens |= {f"<0x{byte:02X}>": kind.BYTE for byte in range(256)}
+    # SentencePiece reaches a word by merging, so each of its beginnings is a token too.
+    words = [f"▁{word}"[:end] for word in WORDS.split() for end in range(2, len(word) + 2)]
+    letters = "▁" + string.ascii_letters + string.digits + string.punctuation
+    tokens |= dict.fromkeys([*words, *letters], kind.NORMAL)
+    tokens |= {"<|im_start|>": kind.CONTROL, "<|im_end|>": kind.CONTROL}
+
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(list(tokens))
+    writer.add_token_scores([-float(rank) for rank in range(len(tokens))])
+    writer.add_token_types(list(tokens.values()))
+    writer.add_unk_token_id(UNKNOWN)
+    writer.add_bos_token_id(BOS)
+    writer.add_eos_token_id(EOS)
+    writer.add_add_bos_token(True)
+    return list(tokens.values())
+
+
+_LLAMA_LAYER = {
+    **{f"attn_{part}.weight": (WIDTH, WIDTH) for part in ("q", "k", "v", "output")},
+    "attn_norm.weight": (WIDTH,),
+    "ffn_norm.weight": (WIDTH,),
+    "ffn_gate.weight": (HIDDEN, WIDTH),
+    "ffn_up.weight": (HIDDEN, WIDTH),
+    "ffn_down.weight": (WIDTH, HIDDEN),
+}
+_GPT2_WEIGHTS = {
+    "attn_norm": (WIDTH,),
+    "attn_qkv": (3 * WIDTH, WIDTH),
+    "attn_output": (WIDTH, WIDTH),
+    "ffn_norm": (WIDTH,),
+    "ffn_up": (HIDDEN, WIDTH),
+    "ffn_down": (WIDTH, HIDDEN),
+}
+_LAYERS = {
+    "llama": _LLAMA_LAYER,
+    "gemma3": {
+        **_LLAMA_LAYER,
+        "attn_q_norm.weight": (WIDTH // HEADS,),
+        "attn_k_norm.weight": (WIDTH // HEADS,),
+        "post_attention_norm.weight": (WIDTH,),
+        "post_ffw_norm.weight": (WIDTH,),
+    },
+    "gpt2": {
+        **{f"{name}.weight": shape for name, shape in _GPT2_WEIGHTS.items()},
+        **{f"{name}.bias": shape[:1] for name, shape in _GPT2_WEIGHTS.items()},
+    },
+    "mamba": {
+        "attn_norm.weight": (WIDTH,),
+        "ssm_in.weight": (2 * HIDDEN, WIDTH),
+        "ssm_conv1d.weight": (HIDDEN, 4),
+        "ssm_conv1d.bias": (HIDDEN,),
+        "ssm_x.weight": (4 + 2 * 16, HIDDEN),
+        "ssm_dt.weight": (HIDDEN, 4),
+        "ssm_dt.bias": (HIDDEN,),
+        "ssm_a": (HIDDEN, 16),
+        "ssm_d": (HIDDEN,),
+        "ssm_out.weight": (WIDTH, HIDDEN),
+    },
+}
