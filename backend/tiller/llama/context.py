@@ -1,0 +1,149 @@
+"""One llama.cpp context: batches in, logits out, and the cache of its sequences."""
+
+import ctypes
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gguf import GGMLQuantizationType
+from numpy.typing import NDArray
+
+from tiller.llama.library import LlamaError, checked, failure, lib
+from tiller.llama.model import Model
+from tiller.llama.options import ContextOptions, usable_cores
+
+Logits = NDArray[np.float32]
+
+_FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
+
+
+@dataclass
+class Batch:
+    tokens: list[int] = field(default_factory=list)
+    positions: list[int] = field(default_factory=list)
+    sequences: list[int] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+    """The rows whose logits are wanted."""
+
+    def add(self, sequence: int, start: int, tokens: list[int], outputs: int) -> slice:
+        """Append tokens, the last `outputs` of them with logits. Returns where those will be."""
+        self.tokens += tokens
+        self.positions += range(start, start + len(tokens))
+        self.sequences += [sequence] * len(tokens)
+        self.outputs += range(len(self.tokens) - outputs, len(self.tokens))
+        return slice(len(self.outputs) - outputs, len(self.outputs))
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+class Context:
+    """Not thread-safe: one thread owns it."""
+
+    def __init__(
+        self, model: Model, options: ContextOptions, *, cells: int, sequences: int, outputs: int
+    ) -> None:
+        params = lib.llama_context_default_params()
+        params.n_seq_max = sequences
+        params.n_batch = max(options.batch_size, outputs, sequences)
+        params.n_ubatch = min(options.ubatch_size, params.n_batch)
+        params.n_outputs_max = max(outputs, sequences)
+        params.n_threads = options.threads if options.threads > 0 else usable_cores()
+        params.n_threads_batch = (
+            options.threads_batch if options.threads_batch > 0 else params.n_threads
+        )
+        params.flash_attn_type = _FLASH_ATTENTION[options.flash_attention]
+        params.type_k = GGMLQuantizationType[options.cache_type_k.upper()]
+        params.type_v = GGMLQuantizationType[options.cache_type_v.upper()]
+        # Sequences can share a prefix only in a unified cache; otherwise a partial copy aborts.
+        params.kv_unified = True
+        params.no_perf = True
+        # The library cuts the batch to the cache, and then asserts that the outputs fit it.
+        params.n_ctx = max(cells, params.n_outputs_max)
+        self._handle: Any = checked(
+            lib.llama_init_from_model(model.handle, params),
+            f"llama.cpp cannot make a cache of {cells} tokens with these options",
+        )
+        self._memory = lib.llama_get_memory(self._handle)
+        if not self._memory:
+            lib.llama_free(self._handle)
+            raise LlamaError(f"{model.path} is not a model that writes token by token.")
+        self._apply_adapters(model)
+
+        self.cells = cells
+        self.sequences = sequences
+        self.threads: int = params.n_threads
+        self.batch_size: int = lib.llama_n_batch(self._handle)
+        self.ubatch_size: int = lib.llama_n_ubatch(self._handle)
+        self.max_outputs: int = min(params.n_outputs_max, self.batch_size)
+        self.can_rewind = not model.is_recurrent
+        # The library also says yes for GPT-2, whose positions are baked into its cache.
+        self.can_shift: bool = (
+            self.can_rewind and model.has_rope and lib.llama_memory_can_shift(self._memory)
+        )
+        self._window = model.sliding_window
+        self._vocabulary_size = model.vocabulary.size
+        self._batch = lib.llama_batch_init(self.batch_size, 0, 1)
+
+    def _apply_adapters(self, model: Model) -> None:
+        if count := len(model.adapters):
+            handles, scales = zip(*model.adapters, strict=True)
+            lib.llama_set_adapters_lora(
+                self._handle,
+                (lib.llama_adapter_lora_p_ctypes * count)(*handles),
+                count,
+                (ctypes.c_float * count)(*scales),
+            )
+
+    def decode(self, batch: Batch) -> list[Logits]:
+        """The logits of `batch.outputs`, as views that last until the next call.
+
+        After a `LlamaError` the batch's sequences are in an unknown state: clear them.
+        """
+        if not 0 < len(batch) <= self.batch_size or len(batch.outputs) > self.max_outputs:
+            raise LlamaError(f"A batch of {len(batch)} tokens does not fit the context.")
+        native = self._batch
+        native.n_tokens = len(batch)
+        tokens, positions, counts = native.token, native.pos, native.n_seq_id
+        sequences, wanted = native.seq_id, native.logits
+        for row, token in enumerate(batch.tokens):
+            tokens[row] = token
+            positions[row] = batch.positions[row]
+            counts[row] = 1
+            sequences[row][0] = batch.sequences[row]
+            wanted[row] = False
+        for row in batch.outputs:
+            wanted[row] = True
+        if status := lib.llama_decode(self._handle, native):
+            raise failure(f"llama.cpp could not evaluate a batch: status {status}")
+        lib.llama_synchronize(self._handle)
+        if not batch.outputs:
+            return []
+        shape = (len(batch.outputs), self._vocabulary_size)
+        return list(np.ctypeslib.as_array(lib.llama_get_logits(self._handle), shape))
+
+    def copy(self, source: int, target: int) -> None:
+        """Make the empty sequence `target` share every cell of `source`."""
+        lib.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def can_resume(self, sequence: int, length: int) -> bool:
+        """Whether the cells that the token at `length` attends to are still there."""
+        if not self._window:
+            return True
+        lowest: int = lib.llama_memory_seq_pos_min(self._memory, sequence)
+        return lowest <= max(0, length - self._window + 1)
+
+    def truncate(self, sequence: int, length: int) -> bool:
+        """Keep the first `length` tokens. False means the model cannot; 0 always works."""
+        return bool(lib.llama_memory_seq_rm(self._memory, sequence, length, -1))
+
+    def shift(self, sequence: int, start: int, count: int) -> None:
+        """Remove `count` tokens at `start` and move the later ones down, for all their owners."""
+        lib.llama_memory_seq_rm(self._memory, sequence, start, start + count)
+        lib.llama_memory_seq_add(self._memory, sequence, start + count, -1, -count)
+
+    def close(self) -> None:
+        if self._handle:
+            lib.llama_batch_free(self._batch)
+            lib.llama_free(self._handle)
+            self._handle = None

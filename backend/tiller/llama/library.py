@@ -1,0 +1,50 @@
+"""llama.cpp itself: start-up, its log, and its failures as exceptions."""
+
+import ctypes
+import logging
+from functools import cache
+from typing import Any, TypeVar
+
+import llama_cpp
+
+# The bindings' annotations describe the C types loosely, so they are used untyped, here alone.
+lib: Any = llama_cpp
+
+_logger = logging.getLogger("tiller.llama")
+_GGML_LOG_LEVEL_ERROR = 4
+_errors: list[str] = []
+
+Handle = TypeVar("Handle")
+
+
+class LlamaError(RuntimeError):
+    """llama.cpp refused something. The message is one sentence."""
+
+
+def _log(level: int, text: bytes, _user_data: object) -> None:
+    line = text.decode(errors="replace").strip()
+    if level == _GGML_LOG_LEVEL_ERROR and not _errors:
+        _errors.append(line.partition(": ")[2] or line)
+    if line.strip("."):
+        _logger.debug("%s", line)
+
+
+_log_callback = lib.llama_log_callback(_log)
+
+
+@cache
+def start() -> None:
+    lib.llama_log_set(_log_callback, ctypes.c_void_p(0))
+    lib.llama_backend_init()
+
+
+def failure(what: str) -> LlamaError:
+    """An error that carries the first cause llama.cpp has logged since the last one."""
+    return LlamaError(f"{what} ({_errors.pop()})." if _errors else f"{what}.")
+
+
+def checked(handle: Handle | None, what: str) -> Handle:
+    if not handle:
+        raise failure(what)
+    _errors.clear()
+    return handle

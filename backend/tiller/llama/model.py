@@ -1,0 +1,65 @@
+"""A loaded GGUF file."""
+
+import os
+from typing import Any
+
+from tiller.llama.library import LlamaError, checked, lib, start
+from tiller.llama.options import ModelOptions
+from tiller.llama.vocabulary import Vocabulary
+
+_LOAD_MODES = {"auto": -1, "none": 0, "mmap": 1, "mlock": 2, "mmap+mlock": 3, "dio": 4}
+
+
+class Model:
+    def __init__(self, options: ModelOptions) -> None:
+        start()
+        params = lib.llama_model_default_params()
+        params.n_gpu_layers = options.gpu_layers
+        params.load_mode = _LOAD_MODES[options.load_mode]
+        self.path = options.path
+        self.handle: Any = checked(
+            lib.llama_model_load_from_file(os.fsencode(options.path), params),
+            f"llama.cpp cannot load {options.path}",
+        )
+        handle = self.handle
+        try:
+            if lib.llama_model_has_encoder(handle) or lib.llama_model_is_diffusion(handle):
+                raise LlamaError(f"{options.path} is not a model that writes token by token.")
+            self.adapters: list[tuple[Any, float]] = [
+                (
+                    checked(
+                        lib.llama_adapter_lora_init(handle, os.fsencode(path)),
+                        f"llama.cpp cannot load the LoRA adapter {path}",
+                    ),
+                    scale,
+                )
+                for path, scale in options.adapters
+            ]
+        except LlamaError:
+            self.close()
+            raise
+        self.vocabulary = Vocabulary(lib.llama_model_get_vocab(handle))
+        self.on_gpu: bool = options.gpu_layers != 0 and lib.llama_supports_gpu_offload()
+        self.n_ctx_train: int = lib.llama_model_n_ctx_train(handle)
+        self.n_embd: int = lib.llama_model_n_embd(handle)
+        self.n_params: int = lib.llama_model_n_params(handle)
+        self.size: int = lib.llama_model_size(handle)
+        self.ftype: str = lib.llama_ftype_name(lib.llama_model_ftype(handle)).decode()
+        self.library_version: str = lib.llama_version().decode()
+        template = lib.llama_model_chat_template(handle, None) or b""
+        self.chat_template: str = template.decode(errors="replace")
+        self.sliding_window: int = lib.llama_model_n_swa(handle)
+        self.is_recurrent: bool = lib.llama_model_is_recurrent(handle) or lib.llama_model_is_hybrid(
+            handle
+        )
+        """Its state stands for the whole sequence, so it cannot go back to an earlier token."""
+        self.has_rope: bool = lib.llama_model_rope_type(handle) in (
+            lib.LLAMA_ROPE_TYPE_NORM,
+            lib.LLAMA_ROPE_TYPE_NEOX,
+        )
+
+    def close(self) -> None:
+        """Free the weights. Close its contexts first, and stop using its vocabulary."""
+        if self.handle:
+            lib.llama_model_free(self.handle)
+            self.handle = None

@@ -1,0 +1,51 @@
+"""How a model is loaded and run."""
+
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import psutil
+
+LoadMode = Literal["auto", "none", "mmap", "mlock", "mmap+mlock", "dio"]
+CacheType = Literal["f32", "f16", "bf16", "q8_0", "q4_0", "q4_1", "iq4_nl", "q5_0", "q5_1"]
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    path: Path
+    gpu_layers: int = -1
+    """-1 is all that a GPU build can offload."""
+    load_mode: LoadMode = "auto"
+    adapters: tuple[tuple[Path, float], ...] = ()
+    """LoRA files, each with its scale."""
+
+
+@dataclass(frozen=True)
+class ContextOptions:
+    threads: int = -1
+    """0 or less is `usable_cores()`."""
+    threads_batch: int = -1
+    """0 or less is the same as `threads`."""
+    batch_size: int = 2048
+    ubatch_size: int = 512
+    flash_attention: Literal["auto", "on", "off"] = "auto"
+    cache_type_k: CacheType = "f16"
+    cache_type_v: CacheType = "f16"
+
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """Physical cores, within this process's affinity and its container's CPU limit.
+
+    llama.cpp's threads spin while they wait for each other, so one too many is very slow.
+    """
+    counts = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
+    if hasattr(os, "sched_getaffinity"):
+        counts.append(len(os.sched_getaffinity(0)))
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        if all((cgroup / name).exists() for name in names):
+            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
+            if quota.isdecimal():
+                counts.append(math.floor(int(quota) / int(period)))
+    return max(1, min(counts))

@@ -1,0 +1,82 @@
+"""llama.cpp's samplers, applied to NumPy arrays."""
+
+import ctypes
+import weakref
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiller.llama.library import lib
+from tiller.llama.vocabulary import Vocabulary
+
+_TOKEN_DATA = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
+_MIROSTAT_CANDIDATES = 100
+
+
+class Candidates:
+    """The tokens still in the running, laid out as llama.cpp reads them."""
+
+    def __init__(self, ids: NDArray[np.integer], logits: NDArray[np.float32]) -> None:
+        self._storage = np.zeros(len(ids), _TOKEN_DATA)
+        self._storage["id"] = ids
+        self._storage["logit"] = logits
+        self._address = self._storage.ctypes.data
+        data = ctypes.cast(self._address, lib.llama_token_data_p)
+        self.native = lib.llama_token_data_array(data, len(ids), -1, False)
+
+    @property
+    def rows(self) -> NDArray[np.void]:
+        """A view with the fields `id`, `logit` and `p`."""
+        # XTC drops the leading rows by moving the pointer.
+        start = (
+            ctypes.addressof(self.native.data.contents) - self._address
+        ) // _TOKEN_DATA.itemsize
+        return self._storage[start : start + self.native.size]
+
+    @property
+    def selected(self) -> int:
+        """The token that a drawing sampler chose."""
+        return int(self.native.data[self.native.selected].id)
+
+
+class NativeSampler:
+    def __init__(self, handle: Any) -> None:
+        self._handle = handle
+        weakref.finalize(self, lib.llama_sampler_free, handle).atexit = False
+
+    @classmethod
+    def named(cls, name: str, *arguments: float) -> Self:
+        """`llama_sampler_init_<name>(*arguments)`."""
+        return cls(getattr(lib, f"llama_sampler_init_{name}")(*arguments))
+
+    @classmethod
+    def mirostat(cls, version: int, size: int, seed: int, tau: float, eta: float) -> Self:
+        if version == 1:
+            return cls.named("mirostat", size, seed, tau, eta, _MIROSTAT_CANDIDATES)
+        return cls.named("mirostat_v2", seed, tau, eta)
+
+    @classmethod
+    def dry(
+        cls,
+        vocabulary: Vocabulary,
+        multiplier: float,
+        base: float,
+        allowed_length: int,
+        window: int,
+        breakers: list[str],
+    ) -> Self:
+        texts = [breaker.encode(errors="replace") for breaker in breakers]
+        array = (ctypes.c_char_p * len(texts))(*texts)
+        return cls(
+            lib.llama_sampler_init_dry(
+                vocabulary.handle, multiplier, base, allowed_length, window, array, len(texts)
+            )
+        )
+
+    def apply(self, candidates: Candidates) -> None:
+        """llama.cpp aborts on an empty list, so the caller makes sure of one candidate."""
+        lib.llama_sampler_apply(self._handle, ctypes.byref(candidates.native))
+
+    def accept(self, token: int) -> None:
+        lib.llama_sampler_accept(self._handle, token)

@@ -1,0 +1,56 @@
+"""What a setting's declaration holds, and how it becomes a pydantic field."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+ControlType = Literal[
+    "number", "integer", "boolean", "text", "multiline", "strings", "json", "choice"
+]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    label: str
+    help: str
+    group: str
+    type: ControlType
+    minimum: float | None = None
+    maximum: float | None = None
+    clamped: bool = False
+    """A value out of range moves to the nearest bound, as in llama-server, and is no error."""
+    slider: tuple[float, float, float] | None = None
+    """The useful range and its step."""
+    choices: tuple[tuple[str | int, str], ...] = ()
+    aliases: tuple[str, ...] = ()
+    """Other names in a request. The setting's own name wins, then the first of these."""
+    flags: tuple[str, ...] = ()
+    """llama-server's flags. Every setting also has `--its-own-name`."""
+    variable: str | None = None
+    in_chat: bool = True
+
+    def check_number(self, value: object) -> object:
+        if isinstance(value, bool) or not isinstance(value, int | float):
+            raise ValueError("must be a number")
+        low, high = self.minimum, self.maximum
+        assert low is not None and high is not None, "a number's declaration gives its range"
+        if self.clamped:
+            return min(max(value, low), high)
+        if not low <= value <= high:
+            raise ValueError(f"must be between {low} and {high}")
+        return value
+
+
+def setting(default: Any, type: ControlType, label: str, help: str, **details: Any) -> Any:
+    declaration = Declaration(label=label, help=help, type=type, **details)
+    field = Field(default=default, title=label, description=help, strict=type == "boolean" or None)
+    field.metadata.append(declaration)
+    if declaration.minimum is not None:
+        field.metadata.append(BeforeValidator(declaration.check_number))
+        if not declaration.clamped:
+            field.json_schema_extra = {
+                "minimum": declaration.minimum,
+                "maximum": declaration.maximum,
+            }
+    return field

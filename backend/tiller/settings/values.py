@@ -1,0 +1,132 @@
+"""The settings that are more than a number, in every form that clients send them."""
+
+import json
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, StrictInt, StrictStr
+
+from tiller.guards import limits
+
+MAX_SCALE = 100
+MAX_BIAS = 1e9
+MAX_DRY_BREAKERS = 64
+MAX_SAMPLERS = 32
+RANDOM_SEED = 0xFFFFFFFF
+
+SAMPLER_LETTERS = {
+    "e": "penalties",
+    "d": "dry",
+    "s": "top_n_sigma",
+    "k": "top_k",
+    "f": "tfs_z",
+    "y": "typ_p",
+    "p": "top_p",
+    "m": "min_p",
+    "x": "xtc",
+    "t": "temperature",
+    "a": "adaptive_p",
+}
+DEFAULT_SAMPLERS = [SAMPLER_LETTERS[letter] for letter in "edskfypmxt"]
+_SAMPLER_SPELLINGS = {name.replace("_", ""): name for name in SAMPLER_LETTERS.values()} | {
+    "nucleus": "top_p",
+    "temp": "temperature",
+    "tfs": "tfs_z",
+    "typ": "typ_p",
+    "typical": "typ_p",
+    "typicalp": "typ_p",
+}
+
+
+def _plain_prompt(value: Any) -> Any:
+    if isinstance(value, dict):
+        value = value.get("prompt_string")
+    parts = value if isinstance(value, list) else [value]
+    if type(value) is int or not all(type(part) in (str, int) for part in parts):
+        raise ValueError("must be text, or a list of token ids and texts")
+    return value
+
+
+Prompt = Annotated[StrictStr | list[StrictInt | StrictStr], BeforeValidator(_plain_prompt)]
+NegativeMode = Literal["replace", "append", "raw"]
+
+
+class WeightedPrompt(BaseModel, frozen=True):
+    prompt: Prompt
+    weight: float = Field(ge=-MAX_SCALE, le=MAX_SCALE, strict=True, allow_inf_nan=False)
+    mode: NegativeMode = "replace"
+
+
+class Bias(BaseModel, frozen=True):
+    token: int | str
+    """A token id, or text whose every token is meant."""
+    bias: float | None
+    """None bans the token."""
+
+
+def _bias_pairs(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        return [(int(key) if key.isdecimal() else key, bias) for key, bias in value.items()]
+    if isinstance(value, list):
+        return [(e.get("token"), e.get("bias")) if isinstance(e, dict) else e for e in value]
+    raise ValueError("must be a list of [token, bias] pairs, or an object")
+
+
+def _biases(value: Any) -> list[Bias]:
+    """Like llama-server, skip malformed entries."""
+    biases = []
+    for pair in _bias_pairs(value):
+        match pair:
+            case [bool(), _] | [_, True]:
+                continue
+            case [int() | str() as token, False | None]:
+                biases.append(Bias(token=token, bias=None))
+            case [int() | str() as token, int() | float() as bias]:
+                biases.append(Bias(token=token, bias=min(max(bias, -MAX_BIAS), MAX_BIAS)))
+    return biases
+
+
+def _sampler_names(value: Any) -> Any:
+    if isinstance(value, str):
+        is_letters = all(letter in SAMPLER_LETTERS for letter in value)
+        if is_letters or (value.isalpha() and value not in _SAMPLER_SPELLINGS):
+            return [SAMPLER_LETTERS[letter] for letter in value if letter in SAMPLER_LETTERS]
+        return value.split(";")
+    return value
+
+
+def _known_samplers(names: list[str]) -> list[str]:
+    spellings = (name.strip().lower().replace("-", "").replace("_", "") for name in names)
+    return [_SAMPLER_SPELLINGS[name] for name in spellings if name in _SAMPLER_SPELLINGS]
+
+
+def _breakers(value: Any) -> Any:
+    """SillyTavern of 2024 sends the list as a JSON string."""
+    if isinstance(value, str):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            raise ValueError("must be a list of strings") from None
+    return value
+
+
+Biases = Annotated[list[Bias], BeforeValidator(_biases, json_schema_input_type=list | dict)]
+SamplerOrder = Annotated[
+    list[StrictStr],
+    Field(max_length=MAX_SAMPLERS),
+    BeforeValidator(_sampler_names, json_schema_input_type=list[str] | str),
+    AfterValidator(_known_samplers),
+]
+StopStrings = Annotated[
+    list[Annotated[StrictStr, Field(max_length=limits.MAX_STOP_LENGTH)]],
+    Field(max_length=limits.MAX_STOP_STRINGS),
+    BeforeValidator(
+        lambda value: [value] if isinstance(value, str) else value,
+        json_schema_input_type=list[str] | str,
+    ),
+    AfterValidator(lambda strings: [string for string in strings if string]),
+]
+Breakers = Annotated[
+    list[StrictStr], Field(max_length=MAX_DRY_BREAKERS), BeforeValidator(_breakers)
+]
+Seed = Annotated[int, AfterValidator(lambda seed: -1 if seed < 0 or seed == RANDOM_SEED else seed)]
+WeightedPrompts = Annotated[list[WeightedPrompt], Field(max_length=limits.MAX_CFG_PROMPTS)]
