@@ -7,6 +7,9 @@ MIB = 1024 * KIB
 MAX_BODY_BYTES = 8 * MIB
 MAX_IMPORT_BYTES = 256 * MIB
 MAX_UNPACKED_BYTES = 512 * MIB
+MAX_IMPORT_FILES = 100_000
+MAX_IMPORT_MESSAGES = 1_000_000
+MAX_IMPORT_VALUES = 30_000_000
 MAX_JSON_DEPTH = 128
 
 # What one request may ask for.
@@ -24,6 +27,8 @@ MAX_GRAMMAR_DEPTH = 64
 
 # Completions that may wait for a slot.
 MAX_QUEUE = 512
+# How long a stream waits for a client that does not read.
+MAX_STALL_SECONDS = 60
 
 # A chat template is code from a model file or a request.
 MAX_TEMPLATE_BYTES = 256 * KIB
