@@ -25,26 +25,26 @@ INT_MAX = 2**31 - 1
 LARGE = 10_000
 UNIT = {"minimum": 0, "maximum": 1, "clamped": True, "slider": (0, 1, 0.01)}
 
-guidance = partial(setting, group="Guidance")
-length = partial(setting, group="Length")
-sampling = partial(setting, group="Sampling")
-repetition = partial(setting, group="Repetition")
-dry = partial(setting, group="DRY")
-more_samplers = partial(setting, group="More samplers")
-mirostat = partial(setting, group="Mirostat")
-constraints = partial(setting, group="Constraints")
-response = partial(setting, group="Response")
+in_guidance = partial(setting, group="Guidance")
+in_length = partial(setting, group="Length")
+in_sampling = partial(setting, group="Sampling")
+in_repetition = partial(setting, group="Repetition")
+in_dry = partial(setting, group="DRY")
+in_more_samplers = partial(setting, group="More samplers")
+in_mirostat = partial(setting, group="Mirostat")
+in_constraints = partial(setting, group="Constraints")
+in_response = partial(setting, group="Response")
 
 
 class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
-    cfg_negative_prompt: Prompt = guidance(
+    cfg_negative_prompt: Prompt = in_guidance(
         "",
         "multiline",
         "Negative prompt",
         "What to steer away from. It has an effect when the scale is not 1.",
         aliases=("negative_prompt",),
     )
-    cfg_scale: float = guidance(
+    cfg_scale: float = in_guidance(
         1.0,
         "number",
         "Guidance scale",
@@ -54,7 +54,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(0, 6, 0.1),
         aliases=("guidance_scale",),
     )
-    cfg_negative_mode: NegativeMode = guidance(
+    cfg_negative_mode: NegativeMode = in_guidance(
         "replace",
         "choice",
         "Negative mode",
@@ -66,19 +66,19 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
             ("raw", "Is the whole prompt"),
         ),
     )
-    cfg_guard: bool = guidance(
+    cfg_guard: bool = in_guidance(
         False,
         "boolean",
         "Guard",
         "Keep guided replies right and finite: steer the opening, among plausible words only.",
     )
-    cfg_prompts: WeightedPrompts = guidance(
+    cfg_prompts: WeightedPrompts = in_guidance(
         [],
         "json",
         "More prompts",
         "Up to four more prompts, each with a weight: positive steers away, negative toward.",
     )
-    cfg_plausibility: float = guidance(
+    cfg_plausibility: float = in_guidance(
         0.0,
         "number",
         "Plausibility cut-off",
@@ -88,7 +88,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         maximum=1,
         slider=(0, 0.5, 0.01),
     )
-    cfg_max_tokens: int = guidance(
+    cfg_max_tokens: int = in_guidance(
         -1,
         "integer",
         "Guided tokens",
@@ -96,7 +96,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         minimum=-1,
         maximum=INT_MAX,
     )
-    cfg_n_keep: int = guidance(
+    cfg_n_keep: int = in_guidance(
         0,
         "integer",
         "Kept negative tokens",
@@ -104,7 +104,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         minimum=-1,
         maximum=INT_MAX,
     )
-    cfg_offset: int = guidance(
+    cfg_offset: int = in_guidance(
         0,
         "integer",
         "Reply tokens so far",
@@ -114,7 +114,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         maximum=INT_MAX,
         in_chat=False,
     )
-    cfg_trace: bool = guidance(
+    cfg_trace: bool = in_guidance(
         False,
         "boolean",
         "Trace",
@@ -122,7 +122,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         in_chat=False,
     )
 
-    n_predict: int = length(
+    n_predict: int = in_length(
         -1,
         "integer",
         "Maximum tokens",
@@ -133,17 +133,17 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         flags=("-n", "--predict"),
         variable="LLAMA_ARG_N_PREDICT",
     )
-    stop: StopStrings = length(
+    stop: StopStrings = in_length(
         [],
         "strings",
         "Stop strings",
         "The reply ends before the first of these.",
         flags=("-r", "--reverse-prompt"),
     )
-    ignore_eos: bool = length(
+    ignore_eos: bool = in_length(
         False, "boolean", "Never end the turn", "Ban every end-of-generation token."
     )
-    n_keep: int = length(
+    n_keep: int = in_length(
         0,
         "integer",
         "Kept tokens",
@@ -152,7 +152,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         maximum=INT_MAX,
         flags=("--keep",),
     )
-    context_shift: bool = length(
+    context_shift: bool = in_length(
         True,
         "boolean",
         "Context shift",
@@ -162,7 +162,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         in_chat=False,
     )
 
-    temperature: float = sampling(
+    temperature: float = in_sampling(
         0.8,
         "number",
         "Temperature",
@@ -174,7 +174,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         flags=("--temp",),
         variable="LLAMA_ARG_TEMPERATURE",
     )
-    top_k: int = sampling(
+    top_k: int = in_sampling(
         40,
         "integer",
         "Top K",
@@ -185,7 +185,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(0, 200, 1),
         variable="LLAMA_ARG_TOP_K",
     )
-    top_p: float = sampling(
+    top_p: float = in_sampling(
         0.95,
         "number",
         "Top P",
@@ -193,7 +193,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         **UNIT,
         variable="LLAMA_ARG_TOP_P",
     )
-    min_p: float = sampling(
+    min_p: float = in_sampling(
         0.05,
         "number",
         "Min P",
@@ -201,7 +201,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         **UNIT,
         variable="LLAMA_ARG_MIN_P",
     )
-    seed: Seed = sampling(
+    seed: Seed = in_sampling(
         -1,
         "integer",
         "Seed",
@@ -211,7 +211,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         flags=("-s",),
     )
 
-    repeat_penalty: float = repetition(
+    repeat_penalty: float = in_repetition(
         1.1,
         "number",
         "Repeat penalty",
@@ -221,7 +221,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(1, 2, 0.01),
         variable="LLAMA_ARG_REPEAT_PENALTY",
     )
-    repeat_last_n: int = repetition(
+    repeat_last_n: int = in_repetition(
         64,
         "integer",
         "Penalty window",
@@ -230,7 +230,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         minimum=-1,
         maximum=INT_MAX,
     )
-    presence_penalty: float = repetition(
+    presence_penalty: float = in_repetition(
         0.0,
         "number",
         "Presence penalty",
@@ -240,7 +240,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(-2, 2, 0.05),
         variable="LLAMA_ARG_PRESENCE_PENALTY",
     )
-    frequency_penalty: float = repetition(
+    frequency_penalty: float = in_repetition(
         0.0,
         "number",
         "Frequency penalty",
@@ -250,10 +250,10 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(-2, 2, 0.05),
         variable="LLAMA_ARG_FREQUENCY_PENALTY",
     )
-    penalize_nl: bool = repetition(
+    penalize_nl: bool = in_repetition(
         True, "boolean", "Penalise newlines", "Whether the penalties apply to the newline token."
     )
-    penalty_prompt: Prompt | None = repetition(
+    penalty_prompt: Prompt | None = in_repetition(
         None,
         "text",
         "Penalty prompt",
@@ -261,7 +261,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         in_chat=False,
     )
 
-    dry_multiplier: float = dry(
+    dry_multiplier: float = in_dry(
         0.0,
         "number",
         "DRY multiplier",
@@ -270,7 +270,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         maximum=LARGE,
         slider=(0, 3, 0.05),
     )
-    dry_base: float = dry(
+    dry_base: float = in_dry(
         1.75,
         "number",
         "DRY base",
@@ -279,7 +279,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         maximum=LARGE,
         slider=(1, 4, 0.05),
     )
-    dry_allowed_length: int = dry(
+    dry_allowed_length: int = in_dry(
         2,
         "integer",
         "DRY allowed length",
@@ -287,7 +287,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         minimum=0,
         maximum=INT_MAX,
     )
-    dry_penalty_last_n: int = dry(
+    dry_penalty_last_n: int = in_dry(
         64,
         "integer",
         "DRY window",
@@ -295,7 +295,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         minimum=-1,
         maximum=INT_MAX,
     )
-    dry_sequence_breakers: Breakers = dry(
+    dry_sequence_breakers: Breakers = in_dry(
         ["\n", ":", '"', "*"],
         "strings",
         "DRY breakers",
@@ -303,7 +303,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         flags=("--dry-sequence-breaker",),
     )
 
-    typical_p: float = more_samplers(
+    typical_p: float = in_more_samplers(
         1.0,
         "number",
         "Typical P",
@@ -311,10 +311,10 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         **UNIT,
         flags=("--typical",),
     )
-    tfs_z: float = more_samplers(
+    tfs_z: float = in_more_samplers(
         1.0, "number", "Tail-free Z", "Tail-free sampling. 1 is off.", **UNIT, flags=("--tfs",)
     )
-    top_n_sigma: float = more_samplers(
+    top_n_sigma: float = in_more_samplers(
         -1.0,
         "number",
         "Top N sigma",
@@ -324,21 +324,21 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(-1, 4, 0.1),
         flags=("--top-nsigma",),
     )
-    xtc_probability: float = more_samplers(
+    xtc_probability: float = in_more_samplers(
         0.0,
         "number",
         "XTC probability",
         "How often to remove the most obvious tokens. 0 is off.",
         **UNIT,
     )
-    xtc_threshold: float = more_samplers(
+    xtc_threshold: float = in_more_samplers(
         0.1,
         "number",
         "XTC threshold",
         "Tokens this likely count as obvious. Above 0.5 is off.",
         **UNIT,
     )
-    dynatemp_range: float = more_samplers(
+    dynatemp_range: float = in_more_samplers(
         0.0,
         "number",
         "Dynamic temperature range",
@@ -348,7 +348,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         clamped=True,
         slider=(0, 2, 0.05),
     )
-    dynatemp_exponent: float = more_samplers(
+    dynatemp_exponent: float = in_more_samplers(
         1.0,
         "number",
         "Dynamic temperature exponent",
@@ -358,7 +358,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(0, 4, 0.05),
         flags=("--dynatemp-exp",),
     )
-    adaptive_target: float = more_samplers(
+    adaptive_target: float = in_more_samplers(
         -1.0,
         "number",
         "Adaptive P target",
@@ -368,7 +368,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         clamped=True,
         slider=(-1, 1, 0.01),
     )
-    adaptive_decay: float = more_samplers(
+    adaptive_decay: float = in_more_samplers(
         0.9,
         "number",
         "Adaptive P decay",
@@ -378,7 +378,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         clamped=True,
         slider=(0, 0.99, 0.01),
     )
-    min_keep: int = more_samplers(
+    min_keep: int = in_more_samplers(
         0,
         "integer",
         "Minimum candidates",
@@ -386,7 +386,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         minimum=0,
         maximum=INT_MAX,
     )
-    samplers: SamplerOrder = more_samplers(
+    samplers: SamplerOrder = in_more_samplers(
         DEFAULT_SAMPLERS,
         "strings",
         "Sampler order",
@@ -394,7 +394,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         flags=("--sampling-seq", "--sampler-seq"),
     )
 
-    mirostat: int = mirostat(
+    mirostat: int = in_mirostat(
         0,
         "integer",
         "Mirostat",
@@ -404,7 +404,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         maximum=2,
         clamped=True,
     )
-    mirostat_tau: float = mirostat(
+    mirostat_tau: float = in_mirostat(
         5.0,
         "number",
         "Mirostat target",
@@ -414,7 +414,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         slider=(0, 10, 0.1),
         flags=("--mirostat-ent",),
     )
-    mirostat_eta: float = mirostat(
+    mirostat_eta: float = in_mirostat(
         0.1,
         "number",
         "Mirostat rate",
@@ -425,17 +425,17 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         flags=("--mirostat-lr",),
     )
 
-    grammar: StrictStr = constraints(
+    grammar: StrictStr = in_constraints(
         "", "multiline", "Grammar", "A GBNF grammar, starting at root, that the reply must follow."
     )
-    json_schema: dict[str, Any] | None = constraints(
+    json_schema: dict[str, Any] | None = in_constraints(
         None,
         "json",
         "JSON schema",
         "A schema that the reply must follow. A grammar wins over it.",
         flags=("-j",),
     )
-    logit_bias: Biases = constraints(
+    logit_bias: Biases = in_constraints(
         [],
         "json",
         "Logit bias",
@@ -443,10 +443,10 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         flags=("-l",),
     )
 
-    stream: bool = response(
+    stream: bool = in_response(
         False, "boolean", "Stream", "Answer with server-sent events.", in_chat=False
     )
-    n_probs: int = response(
+    n_probs: int = in_response(
         0,
         "integer",
         "Probabilities",
@@ -455,14 +455,14 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         maximum=limits.MAX_N_PROBS,
         in_chat=False,
     )
-    post_sampling_probs: bool = response(
+    post_sampling_probs: bool = in_response(
         False,
         "boolean",
         "Probabilities after sampling",
         "Report what is left after the samplers, in place of the guided distribution.",
         in_chat=False,
     )
-    cache_prompt: bool = response(
+    cache_prompt: bool = in_response(
         True,
         "boolean",
         "Reuse the cache",

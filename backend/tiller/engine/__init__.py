@@ -1,0 +1,40 @@
+"""The one thread that owns the context, and what it schedules, caches and streams."""
+
+from tiller.engine.engine import Engine, EngineOptions
+from tiller.engine.generation import Generation
+from tiller.engine.messages import (
+    Counters,
+    EngineError,
+    EngineStopped,
+    Event,
+    Progress,
+    PromptScores,
+    PromptTooLong,
+    QueueFull,
+    Request,
+    Result,
+    SlotState,
+    Text,
+    Timings,
+    Token,
+)
+
+__all__ = [
+    "Counters",
+    "Engine",
+    "EngineError",
+    "EngineOptions",
+    "EngineStopped",
+    "Event",
+    "Generation",
+    "Progress",
+    "PromptScores",
+    "PromptTooLong",
+    "QueueFull",
+    "Request",
+    "Result",
+    "SlotState",
+    "Text",
+    "Timings",
+    "Token",
+]

@@ -1,0 +1,173 @@
+"""A loaded model, and the one thread that runs it."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tiller.engine.generation import Generation
+from tiller.engine.intake import Intake
+from tiller.engine.messages import Counters, EngineStopped, QueueFull, Request, SlotState
+from tiller.engine.scheduler import Scheduler
+from tiller.guards import limits
+from tiller.llama import Batch, Context, ContextOptions, LlamaError, Model, ModelOptions
+from tiller.settings import GenerationSettings
+
+logger = logging.getLogger(__name__)
+
+DEFAULT_CONTEXT = 4096
+MIN_CONTEXT = 8
+_MAX_BRANCHES = 2 + limits.MAX_CFG_PROMPTS
+_IDLE_SEQUENCES = 16
+_MAX_SEQUENCES = 256
+# Rows of logits beyond one for each sequence, for drafts and scored prompts.
+_SPARE_OUTPUTS = 32
+_CLOSE_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    model: ModelOptions
+    context: ContextOptions = field(default_factory=ContextOptions)
+    n_ctx: int = 0
+    """The context of one branch. 0 is the model's, at most `DEFAULT_CONTEXT`."""
+    n_parallel: int = 4
+    cache_size: int = 0
+    """Tokens for all branches together. It is never less than two contexts."""
+    special: bool = False
+    """Spell out control tokens in replies."""
+    speculate: bool = True
+
+
+class Engine:
+    def __init__(self, options: EngineOptions) -> None:
+        """Loads the model, which takes a while."""
+        self.model = model = Model(options.model)
+        self.vocabulary = model.vocabulary
+        wanted = options.n_ctx if options.n_ctx > 0 else DEFAULT_CONTEXT
+        self.n_ctx = max(MIN_CONTEXT, min(wanted, model.n_ctx_train or wanted))
+        self.n_parallel = options.n_parallel
+        sequences = min(_MAX_SEQUENCES, self.n_parallel * _MAX_BRANCHES + _IDLE_SEQUENCES)
+        if model.is_recurrent:
+            # Each of its sequences has a state of its own, used or not.
+            sequences = min(sequences, max(_MAX_BRANCHES, 2 * self.n_parallel))
+        self._context = context = Context(
+            model,
+            options.context,
+            cells=max(options.cache_size, 2 * self.n_ctx),
+            sequences=sequences,
+            outputs=sequences + _SPARE_OUTPUTS,
+        )
+        self._intake = Intake(self.vocabulary, self.n_ctx, context.cells, context.can_rewind)
+        self._scheduler = Scheduler(
+            context,
+            self._intake,
+            slots=self.n_parallel,
+            special=options.special,
+            speculate=options.speculate,
+        )
+        self._wake = threading.Condition()
+        self._stopped = False
+        self._warm = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="tiller-engine", daemon=True)
+        self._thread.start()
+        self._warm.wait()
+        if self._stopped:
+            raise LlamaError(f"llama.cpp loaded {model.path} but cannot run it.")
+
+    @property
+    def healthy(self) -> bool:
+        return not self._stopped
+
+    @property
+    def counters(self) -> Counters:
+        return self._scheduler.counters
+
+    @property
+    def queued(self) -> int:
+        return len(self._scheduler.waiting)
+
+    def slots(self) -> list[SlotState]:
+        """The busy ones."""
+        return [
+            SlotState(
+                job.slot,
+                job.task,
+                job.request.owner,
+                job.settings,
+                job.prompt_length,
+                len(job.generated),
+            )
+            for job in self._scheduler.running.copy()
+        ]
+
+    def resolve(self, settings: GenerationSettings) -> GenerationSettings:
+        """The settings as they take effect, with token ids in place of texts."""
+        return self._intake.resolve(settings)
+
+    def check(self, settings: GenerationSettings) -> None:
+        """Raise `SettingError` for settings that this model cannot use."""
+        self._intake.job(0, Request([], settings))
+
+    async def submit(self, requests: Sequence[Request]) -> Generation:
+        """Queue all of the requests, or raise and queue none."""
+        self._check_room(len(requests))
+        jobs = await asyncio.to_thread(
+            lambda: [self._intake.job(index, request) for index, request in enumerate(requests)]
+        )
+        generation = Generation(jobs)
+        with self._wake:
+            self._check_room(len(jobs))
+            self._scheduler.waiting.extend(jobs)
+            self._wake.notify()
+        return generation
+
+    def close(self) -> None:
+        """End every request with `EngineStopped`, and free the cache.
+
+        The model stays loaded, since other threads may be using its vocabulary.
+        """
+        with self._wake:
+            self._stopped = True
+            self._wake.notify()
+        self._thread.join(_CLOSE_SECONDS)
+
+    def _check_room(self, count: int) -> None:
+        if self._stopped:
+            raise EngineStopped("The engine has stopped.")
+        if self.queued + count > limits.MAX_QUEUE:
+            raise QueueFull(f"More than {limits.MAX_QUEUE} completions would be waiting.")
+
+    def _run(self) -> None:
+        scheduler = self._scheduler
+        try:
+            self._warm_up()
+            while self._wait_for_work():
+                scheduler.step()
+        except Exception:
+            logger.exception("The engine has died.")
+        finally:
+            with self._wake:
+                self._stopped = True
+            self._warm.set()
+            scheduler.send()
+            for job in (*scheduler.running, *scheduler.waiting):
+                job.deliver([EngineStopped("The engine has stopped.")])
+            self._context.close()
+
+    def _warm_up(self) -> None:
+        """Read the weights from disk now, and not during the first request."""
+        batch = Batch()
+        batch.add(0, 0, [self.vocabulary.bos or 0], outputs=1)
+        self._context.decode(batch)
+        self._context.truncate(0, 0)
+        self._warm.set()
+
+    def _wait_for_work(self) -> bool:
+        scheduler = self._scheduler
+        if not scheduler.running:
+            scheduler.send()
+        with self._wake:
+            self._wake.wait_for(lambda: self._stopped or scheduler.running or scheduler.waiting)
+            return not self._stopped

@@ -1,0 +1,62 @@
+"""The event loop's end of some completions: their events in order, and a way to cancel."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from typing import Self
+
+from tiller.engine.job import Finished, Job, Message, Sampled
+from tiller.engine.messages import Event, Text
+from tiller.engine.text import TextAssembler
+
+
+class Generation:
+    """Use it in a `with` block, so that work stops when its reader goes."""
+
+    def __init__(self, jobs: list[Job]) -> None:
+        self._jobs = jobs
+        self._loop = asyncio.get_running_loop()
+        self._inbox: asyncio.Queue[list[Message]] = asyncio.Queue()
+        self._assemblers = [TextAssembler() for _ in jobs]
+        self._unfinished = len(jobs)
+        for job in jobs:
+            job.deliver = self._deliver
+
+    def cancel(self) -> None:
+        for job in self._jobs:
+            job.cancelled = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.cancel()
+
+    async def __aiter__(self) -> AsyncIterator[Event]:
+        while self._unfinished:
+            for message in await self._inbox.get():
+                for event in self._events(message):
+                    yield event
+
+    def _deliver(self, messages: list[Message]) -> None:
+        # The loop may have closed, and then nobody is left to tell.
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._inbox.put_nowait, messages)
+
+    def _events(self, message: Message) -> Iterator[Event]:
+        match message:
+            case Sampled(index, slot, choice, piece, safe, timings):
+                for tokens in self._assemblers[index].push(choice, piece, safe):
+                    yield Text(index, slot, tokens, self._jobs[index].prompt_length, timings)
+            case Finished(result, length):
+                for tokens in self._assemblers[result.index].finish(length):
+                    yield Text(
+                        result.index, result.slot, tokens, result.prompt_length, result.timings
+                    )
+                self._unfinished -= 1
+                yield result
+            case Exception():
+                self.cancel()
+                raise message
+            case _:
+                yield message

@@ -1,0 +1,113 @@
+"""Checks a request and makes a job of it, before the engine's thread sees it."""
+
+from dataclasses import dataclass, replace
+
+from tiller.engine.job import Branch, Job
+from tiller.engine.messages import PromptTooLong, Request
+from tiller.engine.prefixes import distinct_length
+from tiller.guards import limits
+from tiller.llama import Vocabulary
+from tiller.sampling import Sampler
+from tiller.settings import GenerationSettings, Prompt, SettingError
+
+# What a context must have left beside the kept tokens.
+_MARGIN = 4
+
+
+def cut_prompt(tokens: list[int], keep: int, n_ctx: int) -> list[int]:
+    """Drop whole blocks after the kept start, as llama.cpp's server did in 2024."""
+    if len(tokens) < n_ctx:
+        return tokens
+    block = (n_ctx - keep) // 2
+    gone = (len(tokens) - keep - block) // block * block
+    return tokens[:keep] + tokens[keep + gone :]
+
+
+@dataclass(frozen=True)
+class Intake:
+    vocabulary: Vocabulary
+    n_ctx: int
+    cells: int
+    shares_prefixes: bool
+
+    def resolve(self, settings: GenerationSettings) -> GenerationSettings:
+        """The settings with valid token ids in place of texts. Other ids are skipped."""
+        biases = [
+            entry.model_copy(update={"token": token})
+            for entry in settings.logit_bias
+            for token in self._known_tokens("logit_bias", [entry.token])
+        ]
+        history = settings.penalty_prompt
+        if history is not None:
+            history = [*self._known_tokens("penalty_prompt", history)]
+        return settings.model_copy(update={"logit_bias": biases, "penalty_prompt": history})
+
+    def _known_tokens(self, field: str, prompt: Prompt) -> list[int]:
+        tokens: list[int] = []
+        for part in [prompt] if isinstance(prompt, str) else prompt:
+            if isinstance(part, int):
+                tokens += [part] if part in self.vocabulary else []
+            elif len(part) > limits.MAX_PROMPT_TOKENS:
+                raise SettingError(field, f"is longer than {limits.MAX_PROMPT_TOKENS} characters")
+            else:
+                tokens += self.vocabulary.tokenize(part)
+        return tokens
+
+    def job(self, index: int, request: Request) -> Job:
+        settings = self.resolve(request.settings)
+        main = self._branch("prompt", request.prompt, settings.n_keep, settings)
+        others = [("cfg_negative_prompt", request.negative, settings.cfg_scale - 1)]
+        others += [("cfg_prompts", tokens, weight) for tokens, weight in request.weighted]
+        others = [(field, tokens, weight) for field, tokens, weight in others if weight]
+        sampler = Sampler(
+            settings,
+            self.vocabulary,
+            prompt=request.prompt,
+            weights=[weight for _, _, weight in others],
+            n_ctx=self.n_ctx,
+        )
+        branches, cut = [main], len(main.tokens) < len(request.prompt)
+        if sampler.guidance.active and request.prompt:
+            for field, tokens, _ in others:
+                tokens = tokens or self._unconditional(request.prompt)
+                branches.append(self._branch(field, tokens, settings.cfg_n_keep, settings))
+                cut = cut or len(branches[-1].tokens) < len(tokens)
+        needed = self.cells_for(branches)
+        if needed > self.cells:
+            raise PromptTooLong(
+                f"The request with its {len(branches)} prompts ({needed} tokens) exceeds the "
+                f"available context size ({self.cells} tokens for all); raise --cache-size.",
+                needed,
+                self.cells,
+            )
+        return Job(index, replace(request, settings=settings), branches, sampler, cut)
+
+    def cells_for(self, branches: list[Branch]) -> int:
+        """Each branch evaluates its last token itself; the others may be shared."""
+        if not self.shares_prefixes:
+            return sum(len(branch.tokens) for branch in branches)
+        return distinct_length(branch.tokens[:-1] for branch in branches) + len(branches)
+
+    def _unconditional(self, prompt: list[int]) -> list[int]:
+        bos = self.vocabulary.bos
+        return [bos] if self.vocabulary.add_bos and bos is not None else prompt[-1:]
+
+    def _branch(
+        self, field: str, tokens: list[int], keep: int, settings: GenerationSettings
+    ) -> Branch:
+        for token in (min(tokens), max(tokens)) if tokens else ():
+            if token not in self.vocabulary:
+                size = self.vocabulary.size
+                raise SettingError(field, f"token {token} is not in the vocabulary of {size}")
+        if len(tokens) >= self.n_ctx and not settings.context_shift:
+            raise PromptTooLong(
+                f"The {field} ({len(tokens)} tokens) exceeds the available context size "
+                f"({self.n_ctx} tokens).",
+                len(tokens),
+                self.n_ctx,
+            )
+        keep = len(tokens) if keep < 0 else keep
+        if self.vocabulary.add_bos and tokens[:1] == [self.vocabulary.bos]:
+            keep = max(keep, 1)
+        keep = min(keep, self.n_ctx - _MARGIN)
+        return Branch(list(cut_prompt(tokens, keep, self.n_ctx)), keep)

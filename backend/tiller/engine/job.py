@@ -1,0 +1,138 @@
+"""One completion's progress, from its prompts to its result."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from itertools import count
+
+from tiller.engine.cache import Sequence
+from tiller.engine.messages import Progress, PromptScores, Request, Result, StopType, Timings
+from tiller.engine.speculation import Drafter
+from tiller.engine.stops import StopScanner
+from tiller.guards import limits
+from tiller.sampling import Choice, Odds, Sampler
+
+_task_numbers = count()
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """A token as it leaves the engine's thread. `Generation` makes text of it."""
+
+    index: int
+    slot: int
+    choice: Choice
+    piece: bytes
+    safe: int
+    timings: Timings
+
+
+@dataclass(frozen=True)
+class Finished:
+    result: Result
+    length: int | None
+    """The reply's length in bytes, if a stop string ended it."""
+
+
+Message = Progress | PromptScores | Sampled | Finished | Exception
+
+
+@dataclass(eq=False)
+class Branch:
+    tokens: list[int]
+    """What the model should have seen: the prompt and the reply, less any cut."""
+    keep: int
+    sequence: Sequence = field(init=False)
+    """Set while its job runs."""
+
+    @property
+    def pending(self) -> list[int]:
+        return self.tokens[len(self.sequence) :]
+
+    @property
+    def backlog(self) -> int:
+        """Tokens to read before the last one, whose logits are wanted."""
+        return len(self.tokens) - len(self.sequence) - 1
+
+
+class Job:
+    def __init__(
+        self, index: int, request: Request, branches: list[Branch], sampler: Sampler, cut: bool
+    ) -> None:
+        self.index = index
+        self.task = next(_task_numbers)
+        self.request = request
+        self.settings = request.settings
+        self.branches = branches
+        self.sampler = sampler
+        self.stops = StopScanner(self.settings.stop)
+        self.drafter = Drafter(branches[0].tokens)
+        self.truncated = cut
+        self.prompt_length = len(branches[0].tokens)
+        self.generated: list[int] = []
+        self.scores: list[Odds] | None = [] if request.score_prompt else None
+        """The prompt's odds so far; None when they are sent, or not wanted."""
+        self.slot = -1
+        self.cancelled = False
+        self.deliver: Callable[[list[Message]], None] = lambda messages: None
+        self.outbox: list[Message] = []
+        self.timings = Timings()
+        self.reused = 0
+        self.started_at: float | None = None
+        self._first_token_at = 0.0
+
+    @property
+    def remaining(self) -> int:
+        wanted = self.settings.n_predict
+        ceiling = limits.MAX_PREDICT if wanted < 0 else min(wanted, limits.MAX_PREDICT)
+        return ceiling - len(self.generated)
+
+    @property
+    def is_reading(self) -> bool:
+        return any(branch.backlog for branch in self.branches)
+
+    def may_share_with(self, other: "Job") -> bool:
+        same_owner = self.request.owner == other.request.owner
+        return other is self or (self.settings.cache_prompt and same_owner)
+
+    def count(self, **amounts: int) -> None:
+        totals = {name: getattr(self.timings, name) + amount for name, amount in amounts.items()}
+        self.timings = replace(self.timings, **totals)
+
+    def mark_prompt_read(self) -> None:
+        self._first_token_at = time.perf_counter()
+        self.timings = replace(self.timings, prompt_ms=self._elapsed_ms())
+
+    def record(self, token: int) -> None:
+        self.generated.append(token)
+        self.timings = replace(
+            self.timings,
+            predicted_n=len(self.generated),
+            predicted_ms=(time.perf_counter() - self._first_token_at) * 1000,
+        )
+
+    def progress(self) -> Progress:
+        total = sum(len(branch.tokens) for branch in self.branches)
+        processed = sum(len(branch.sequence) for branch in self.branches)
+        return Progress(
+            self.index, self.slot, total, min(self.reused, total), processed, self._elapsed_ms()
+        )
+
+    def finished(self, stop_type: StopType, tokens_cached: int) -> Finished:
+        result = Result(
+            index=self.index,
+            slot=self.slot,
+            stop_type=stop_type,
+            stopping_word=self.stops.found or "",
+            truncated=self.truncated,
+            seed=self.sampler.seed,
+            prompt_length=self.prompt_length,
+            tokens=self.generated,
+            tokens_cached=tokens_cached,
+            timings=self.timings,
+            guidance=self.sampler.summary,
+        )
+        return Finished(result, self.stops.safe if self.stops.found else None)
+
+    def _elapsed_ms(self) -> float:
+        return (time.perf_counter() - self.started_at) * 1000 if self.started_at else 0.0

@@ -1,0 +1,145 @@
+"""What goes into the engine, and what comes out of it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tiller.sampling import Choice, GuidanceSummary, Odds
+from tiller.settings import GenerationSettings
+
+StopType = Literal["eos", "word", "limit"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """One completion. Prompts are tokens; the texts in `settings` are only reported."""
+
+    prompt: list[int]
+    settings: GenerationSettings
+    negative: list[int] = field(default_factory=list)
+    """Weighs `cfg_scale - 1`. Empty is BOS where the vocabulary adds it, else the last token."""
+    weighted: list[tuple[list[int], float]] = field(default_factory=list)
+    owner: str = ""
+    """Cached prefixes are shared only among requests of one owner."""
+    report_progress: bool = False
+    score_prompt: bool = False
+    """Send `PromptScores` before any text. The whole prompt is evaluated again for it."""
+
+
+@dataclass(frozen=True)
+class Timings:
+    cache_n: int = 0
+    prompt_n: int = 0
+    cfg_prompt_n: int = 0
+    prompt_ms: float = 0.0
+    predicted_n: int = 0
+    predicted_ms: float = 0.0
+    """From the first token on, so it spans `predicted_n - 1` tokens."""
+    draft_n: int = 0
+    draft_n_accepted: int = 0
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How much of the prompts is read, summed over the branches."""
+
+    index: int
+    slot: int
+    total: int
+    cache: int
+    processed: int
+    time_ms: float
+
+
+@dataclass(frozen=True)
+class PromptScores:
+    """The unguided odds of each prompt token after the first."""
+
+    index: int
+    odds: list[Odds]
+
+
+@dataclass(frozen=True)
+class Token:
+    choice: Choice
+    content: str
+    """Its share of the text: empty inside a character, cut short before a stop string."""
+
+
+@dataclass(frozen=True)
+class Text:
+    """More of the reply: one token, or the few that make up one character."""
+
+    index: int
+    slot: int
+    tokens: list[Token]
+    prompt_length: int
+    timings: Timings
+
+    @property
+    def content(self) -> str:
+        return "".join(token.content for token in self.tokens)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The end of one completion. All its text came before, as `Text`."""
+
+    index: int
+    slot: int
+    stop_type: StopType
+    stopping_word: str
+    truncated: bool
+    seed: int
+    prompt_length: int
+    """After any cut."""
+    tokens: list[int]
+    """Every token sampled, with the end token and those of a stop string."""
+    tokens_cached: int
+    timings: Timings
+    guidance: GuidanceSummary
+
+
+Event = Progress | PromptScores | Text | Result
+
+
+@dataclass(frozen=True)
+class SlotState:
+    slot: int
+    task: int
+    owner: str
+    settings: GenerationSettings
+    prompt_length: int
+    decoded: int
+
+
+@dataclass
+class Counters:
+    prompt_tokens: int = 0
+    prompt_tokens_cached: int = 0
+    prompt_seconds: float = 0.0
+    predicted_tokens: int = 0
+    predicted_seconds: float = 0.0
+    decodes: int = 0
+    decode_seconds: float = 0.0
+    busy_slots: int = 0
+    """Summed over all decodes."""
+    longest_sequence: int = 0
+
+
+class EngineError(RuntimeError):
+    """A fault of the server, not of the request."""
+
+
+class EngineStopped(EngineError):
+    """The engine was closed, or has died."""
+
+
+class QueueFull(RuntimeError):
+    pass
+
+
+class PromptTooLong(ValueError):
+    def __init__(self, message: str, n_prompt_tokens: int, n_ctx: int) -> None:
+        super().__init__(message)
+        self.n_prompt_tokens = n_prompt_tokens
+        self.n_ctx = n_ctx

@@ -1,0 +1,127 @@
+"""Decides which tokens go into the next batch."""
+
+from dataclasses import dataclass, field
+
+from tiller.engine.job import Branch, Job
+from tiller.engine.prefixes import common_length
+from tiller.engine.speculation import MAX_DRAFT, DecodeCosts, draft_lengths
+from tiller.llama import Context
+
+# How long reading prompts may delay a running stream, and how long it may delay a Stop.
+_SECONDS_BESIDE_STREAMS = 0.15
+_SECONDS_ALONE = 0.5
+# llama.cpp's CPU attention has a faster kernel for whole tiles of this many tokens.
+_TILE = 64
+_SMALLEST_CHUNK = 16
+
+
+@dataclass
+class Entry:
+    branch: Branch
+    tokens: list[int]
+    outputs: int
+
+
+@dataclass
+class Work:
+    """One job's part of a batch."""
+
+    job: Job
+    entries: list[Entry] = field(default_factory=list)
+    samples: bool = False
+    """Every branch reaches its last token, so a token can be chosen."""
+    draft: list[int] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return sum(len(entry.tokens) for entry in self.entries)
+
+
+class Planner:
+    def __init__(self, context: Context, n_ctx: int, speculate: bool) -> None:
+        self._context = context
+        self._n_ctx = n_ctx
+        self._speculate = speculate and context.can_rewind
+        self._costs = DecodeCosts()
+        self._seconds_per_prompt_token = _SECONDS_ALONE / _TILE
+
+    def plan(self, jobs: list[Job], free_cells: int) -> list[Work]:
+        """Streams get their next token; the prompts that came first get the time left."""
+        streaming = [job for job in jobs if not job.is_reading]
+        reading = [job for job in jobs if job.is_reading]
+        plan = [_last_tokens(job, []) for job in streaming]
+        if not reading:
+            self._add_drafts(plan, free_cells)
+            return plan
+        room = self._context.batch_size - sum(len(job.branches) for job in jobs)
+        outputs = self._context.max_outputs - sum(len(job.branches) for job in jobs)
+        budget = min(room, self._chunk_size(jobs, bool(streaming)))
+        ahead: list[tuple[Job, Branch]] = []
+        for job in reading:
+            entries = []
+            for branch in job.branches:
+                scored = job.scores is not None and branch is job.branches[0]
+                size = min(budget, branch.backlog, outputs if scored else budget)
+                if size and (scored or not self._can_wait(job, branch, ahead)):
+                    entries.append(Entry(branch, branch.pending[:size], size if scored else 0))
+                    ahead.append((job, branch))
+                    budget -= size
+                    outputs -= entries[-1].outputs
+            if sum(len(entry.tokens) for entry in entries) == sum(b.backlog for b in job.branches):
+                plan.append(_last_tokens(job, entries))
+            elif entries:
+                plan.append(Work(job, entries))
+        return plan
+
+    def record(self, plan: list[Work], seconds: float) -> None:
+        rows = sum(work.rows for work in plan)
+        if all(w.samples and w.rows == len(w.entries) * (1 + len(w.draft)) for w in plan):
+            self._costs.record(rows, seconds)
+        elif rows >= _SMALLEST_CHUNK:
+            self._seconds_per_prompt_token = (self._seconds_per_prompt_token + seconds / rows) / 2
+
+    def _chunk_size(self, jobs: list[Job], beside_streams: bool) -> int:
+        # Logits depend on the batch's shape, so a repeatable request cannot go by the clock.
+        if len(jobs) == 1 and not jobs[0].settings.cache_prompt:
+            return self._context.ubatch_size
+        seconds = _SECONDS_BESIDE_STREAMS if beside_streams else _SECONDS_ALONE
+        size = int(seconds / self._seconds_per_prompt_token)
+        return size // _TILE * _TILE or max(_SMALLEST_CHUNK, size // 4 * 4)
+
+    def _can_wait(self, job: Job, branch: Branch, ahead: list[tuple[Job, Branch]]) -> bool:
+        """Whether a branch in this batch reads the same tokens, to be shared after it."""
+        return self._context.can_rewind and any(
+            job.may_share_with(other_job)
+            and other.sequence.shifted_from is None
+            and common_length(branch.tokens[:-1], other.tokens) > len(branch.sequence)
+            for other_job, other in ahead
+        )
+
+    def _add_drafts(self, plan: list[Work], free_cells: int) -> None:
+        guesses = [self._guesses(work.job) for work in plan]
+        if not any(guesses):
+            return
+        rows = sum(work.rows for work in plan)
+        offers = [
+            (work.rows, [chance for _, chance in guessed])
+            for work, guessed in zip(plan, guesses, strict=True)
+        ]
+        spare_rows = min(free_cells, self._context.max_outputs) - rows
+        lengths = draft_lengths(offers, self._costs, spare_rows)
+        for work, guessed, length in zip(plan, guesses, lengths, strict=True):
+            work.draft = [token for token, _ in guessed[:length]]
+            for entry in work.entries:
+                entry.tokens += work.draft
+                entry.outputs += length
+
+    def _guesses(self, job: Job) -> list[tuple[int, float]]:
+        if not (self._speculate and job.settings.cache_prompt):
+            return []
+        room = self._n_ctx - max(len(branch.tokens) for branch in job.branches)
+        return job.drafter.guesses(max(0, min(MAX_DRAFT, job.remaining - 1, room - 1)))
+
+
+def _last_tokens(job: Job, begun: list[Entry]) -> Work:
+    outputs = {entry.branch: entry.outputs for entry in begun}
+    entries = [Entry(b, b.pending, outputs.get(b, 0) + 1) for b in job.branches]
+    return Work(job, entries, samples=True)

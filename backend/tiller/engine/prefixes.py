@@ -1,0 +1,15 @@
+"""How much lists of tokens have in common."""
+
+from collections.abc import Iterable
+from itertools import compress, count, pairwise
+from operator import ne
+
+
+def common_length(first: list[int], second: list[int]) -> int:
+    return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
+
+
+def distinct_length(lists: Iterable[list[int]]) -> int:
+    """The cells that these lists take when every common prefix is stored once."""
+    ordered = sorted(lists)
+    return sum(map(len, ordered)) - sum(common_length(*pair) for pair in pairwise(ordered))

@@ -1,0 +1,258 @@
+"""One step of the engine: admit, plan, decode, sample."""
+
+import time
+from collections import deque
+from itertools import count
+
+from tiller.engine.cache import Cache
+from tiller.engine.intake import Intake
+from tiller.engine.job import Job, Sampled
+from tiller.engine.messages import Counters, EngineError, PromptScores, StopType
+from tiller.engine.planner import Planner, Work
+from tiller.llama import Batch, Context, LlamaError, Logits
+from tiller.sampling import odds_of
+from tiller.settings import SettingError
+
+
+class Scheduler:
+    """Runs on the engine's thread. Other threads may append to `waiting`, and read."""
+
+    def __init__(
+        self, context: Context, intake: Intake, *, slots: int, special: bool, speculate: bool
+    ) -> None:
+        self._context = context
+        self._intake = intake
+        self._slots = slots
+        self._special = special
+        self._planner = Planner(context, intake.n_ctx, speculate)
+        self._unsent: list[Job] = []
+        self._crowded = False
+        """A job was paused for want of cells, and none has ended since."""
+        self.cache = Cache(context)
+        self.waiting: deque[Job] = deque()
+        self.running: list[Job] = []
+        self.counters = Counters()
+
+    def step(self) -> None:
+        self._drop_cancelled()
+        self._admit()
+        plan = self._plan()
+        # Woken now, the readers run while llama.cpp has let go of the interpreter.
+        self.send()
+        if plan:
+            self._run(plan)
+
+    def send(self) -> None:
+        for job in self._unsent:
+            if job.outbox:
+                messages, job.outbox = job.outbox, []
+                job.deliver(messages)
+        self._unsent.clear()
+
+    def _drop_cancelled(self) -> None:
+        for job in [job for job in self.running if job.cancelled]:
+            self._retire(job)
+        for job in [job for job in self.waiting.copy() if job.cancelled]:
+            self.waiting.remove(job)
+
+    def _admit(self) -> None:
+        while self.waiting and self._has_room_for(self.waiting[0]):
+            job = self.waiting[0]
+            if not self.running and not job.settings.cache_prompt:
+                # Rounding depends on which cells a sequence gets; an empty cache fixes those.
+                while self.cache.evict():
+                    pass
+            taken = {other.slot for other in self.running}
+            job.slot = next(slot for slot in count() if slot not in taken)
+            job.started_at = job.started_at or time.perf_counter()
+            for branch in job.branches:
+                branch.sequence = self.cache.open(job.request.owner)
+            self.running.append(job)
+            self.waiting.popleft()
+            self._unsent.append(job)
+            if not job.prompt_length:
+                self._finish(job, "limit")
+                continue
+            self._adopt_prefixes(job)
+            if job.request.report_progress and not job.generated:
+                job.outbox.append(job.progress())
+
+    def _has_room_for(self, job: Job) -> bool:
+        if not self.running:
+            return True
+        if self._crowded or len(self.running) >= self._slots:
+            return False
+        branches = [branch for other in (*self.running, job) for branch in other.branches]
+        return (
+            len(branches) <= self._context.sequences
+            and self._intake.cells_for(branches) <= self._context.cells
+        )
+
+    def _adopt_prefixes(self, job: Job) -> None:
+        for branch in job.branches:
+            is_main = branch is job.branches[0]
+            if not branch.backlog or (is_main and job.scores is not None):
+                continue
+            sources = [other.sequence for other in job.branches]
+            if job.settings.cache_prompt:
+                everything = self.cache.busy + self.cache.idle
+                sources = [source for source in everything if source.owner == job.request.owner]
+            gained = self.cache.adopt_prefix(branch.sequence, branch.tokens[:-1], sources)
+            if not job.generated:
+                job.reused += gained
+                job.count(cache_n=gained if is_main else 0)
+                self.counters.prompt_tokens_cached += gained
+
+    def _plan(self) -> list[Work]:
+        """Plan a batch that the cache has cells for. Idle sequences go first, then new jobs."""
+        for job in self.running:
+            self._adopt_prefixes(job)
+        while self.running:
+            plan = self._planner.plan(self.running, self.cache.free_cells)
+            rows = sum(work.rows for work in plan)
+            while rows > self.cache.free_cells and self.cache.evict():
+                pass
+            if rows <= self.cache.free_cells:
+                return plan
+            youngest = self.running[-1]
+            if len(self.running) == 1:
+                youngest.truncated = True
+                self._finish(youngest, "limit")
+                self._admit()
+            else:
+                self._release(youngest)
+                self.waiting.appendleft(youngest)
+                self._crowded = True
+        return []
+
+    def _run(self, plan: list[Work]) -> None:
+        batch = Batch()
+        spans: list[list[slice]] = []
+        for work in plan:
+            spans.append([])
+            for entry in work.entries:
+                sequence = entry.branch.sequence
+                spans[-1].append(batch.add(sequence.id, len(sequence), entry.tokens, entry.outputs))
+                self.cache.extend(sequence, entry.tokens)
+        started = time.perf_counter()
+        try:
+            logits = self._context.decode(batch)
+        except LlamaError as error:
+            for work in plan:
+                self._fail(work.job, EngineError(str(error)))
+            return
+        seconds = time.perf_counter() - started
+        self._planner.record(plan, seconds)
+        self.counters.decodes += 1
+        self.counters.decode_seconds += seconds
+        self.counters.busy_slots += len(self.running)
+        for work, work_spans in zip(plan, spans, strict=True):
+            self._unsent.append(work.job)
+            try:
+                self._advance(work, [logits[span] for span in work_spans])
+            except SettingError as error:
+                self._fail(work.job, error)
+            except LlamaError as error:
+                self._fail(work.job, EngineError(str(error)))
+
+    def _advance(self, work: Work, logits: list[list[Logits]]) -> None:
+        """`logits` has, for each entry of the work, a row for each output."""
+        job = work.job
+        if not job.generated:
+            self._account_for_prompt(work, logits)
+        if not work.samples:
+            return
+        if not job.remaining:
+            self._finish(job, "limit")
+            return
+        positions = len(work.draft) + 1
+        job.count(draft_n=len(work.draft))
+        stop_type = None
+        for position, guess in enumerate([*work.draft, None]):
+            stop_type = self._sample(job, [rows[position - positions] for rows in logits])
+            if stop_type or job.generated[-1] != guess:
+                break
+            job.count(draft_n_accepted=1)
+        for branch in job.branches:
+            self.cache.truncate(branch.sequence, len(branch.tokens) - 1)
+        if not job.sampler.guidance.active:
+            while len(job.branches) > 1:
+                self.cache.release(job.branches.pop().sequence)
+        if stop_type := stop_type or self._make_room(job):
+            self._finish(job, stop_type)
+
+    def _account_for_prompt(self, work: Work, logits: list[list[Logits]]) -> None:
+        job = work.job
+        main = job.branches[0]
+        for entry, rows in zip(work.entries, logits, strict=True):
+            size = len(entry.tokens) - len(work.draft)
+            job.count(**{"prompt_n" if entry.branch is main else "cfg_prompt_n": size})
+            self.counters.prompt_tokens += size
+            if entry.branch is main and job.scores is not None:
+                following = main.tokens[len(main.sequence) - len(entry.tokens) + 1 :]
+                job.scores[len(main.tokens) - len(following) - 1 :] = [
+                    odds_of(token, row, job.settings.n_probs)
+                    for token, row in zip(following, rows, strict=False)
+                ]
+        if job.request.report_progress:
+            job.outbox.append(job.progress())
+        if work.samples:
+            job.mark_prompt_read()
+            if job.scores is not None:
+                job.outbox.append(PromptScores(job.index, job.scores))
+                job.scores = None
+
+    def _sample(self, job: Job, rows: list[Logits]) -> StopType | None:
+        vocabulary = self._intake.vocabulary
+        choice = job.sampler.sample(rows)
+        job.record(choice.token)
+        for branch in job.branches:
+            branch.tokens.append(choice.token)
+        ends = choice.token in vocabulary.end_tokens
+        if ends and not self._special:
+            return "eos"
+        job.drafter.accept(choice.token)
+        piece = vocabulary.piece(choice.token, special=self._special)
+        job.stops.push(piece)
+        job.outbox.append(Sampled(job.index, job.slot, choice, piece, job.stops.safe, job.timings))
+        if job.stops.found:
+            return "word"
+        return "eos" if ends else None if job.remaining else "limit"
+
+    def _make_room(self, job: Job) -> StopType | None:
+        """Shift each full branch by itself, dropping the older half of what it need not keep."""
+        for branch in job.branches:
+            if len(branch.tokens) >= self._intake.n_ctx:
+                job.truncated = True
+                if not job.settings.context_shift:
+                    return "limit"
+                start = branch.keep + 1
+                length = (len(branch.tokens) - 1 - start) // 2
+                del branch.tokens[start : start + length]
+                self.cache.cut(branch.sequence, start, length)
+        return None
+
+    def _finish(self, job: Job, stop_type: StopType) -> None:
+        job.outbox.append(job.finished(stop_type, len(job.branches[0].sequence)))
+        self._retire(job)
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        for branch in job.branches:
+            self.cache.clear(branch.sequence)
+        job.outbox.append(error)
+        self._retire(job)
+
+    def _retire(self, job: Job) -> None:
+        counters = self.counters
+        counters.prompt_seconds += job.timings.prompt_ms / 1000
+        counters.predicted_tokens += job.timings.predicted_n
+        counters.predicted_seconds += job.timings.predicted_ms / 1000
+        counters.longest_sequence = max(counters.longest_sequence, len(job.branches[0].sequence))
+        self._release(job)
+        self._unsent.append(job)
+        self._crowded = False
+
+    def _release(self, job: Job) -> None:
+        self.running.remove(job)
+        for branch in job.branches:
+            self.cache.release(branch.sequence)

@@ -1,0 +1,17 @@
+"""From one request's rows of logits to one token."""
+
+from tiller.sampling.guidance import SUGGESTED_SCALE, Guidance
+from tiller.sampling.odds import Alternative, GuidanceSummary, Odds, Trace, odds_of
+from tiller.sampling.sampler import Choice, Sampler
+
+__all__ = [
+    "SUGGESTED_SCALE",
+    "Alternative",
+    "Choice",
+    "Guidance",
+    "GuidanceSummary",
+    "Odds",
+    "Sampler",
+    "Trace",
+    "odds_of",
+]

@@ -1,0 +1,39 @@
+"""Arithmetic on rows as long as the vocabulary."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiller.llama import Logits
+
+Mask = NDArray[np.bool_]
+
+_BLOCKS_PER_WANTED = 4
+
+
+def log_sum_exp(logits: Logits) -> float:
+    peak = logits.max()
+    shifted = logits - peak
+    return float(peak + np.log(np.exp(shifted, out=shifted).sum()))
+
+
+def log_softmax(logits: Logits) -> Logits:
+    return logits - np.float32(log_sum_exp(logits))
+
+
+def contenders(logits: Logits, count: int) -> NDArray[np.intp]:
+    """The ids of a few finite logits, among them the `count` best. Faster than partitioning."""
+    blocks = max(256, count * _BLOCKS_PER_WANTED)
+    if count > 0 and blocks * 2 <= len(logits):
+        # `count` blocks have a peak this high, so the `count` best logits are no lower.
+        peaks = logits[: len(logits) // blocks * blocks].reshape(blocks, -1).max(axis=1)
+        floor = np.partition(peaks, -count)[-count]
+        if floor > -np.inf:
+            return np.flatnonzero(logits >= floor)
+    return np.flatnonzero(logits > -np.inf)
+
+
+def best(logits: Logits, count: int) -> list[int]:
+    """The ids of the `count` best finite logits, best first."""
+    ids = contenders(logits, count)
+    order: list[int] = ids[np.argsort(-logits[ids], kind="stable")[:count]].tolist()
+    return order

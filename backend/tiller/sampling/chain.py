@@ -1,0 +1,139 @@
+"""The samplers of one request, in the order that it asks for."""
+
+from collections.abc import Iterator, Sequence
+from itertools import takewhile
+
+from tiller.guards import limits
+from tiller.llama import Candidates, Logits, NativeSampler, Vocabulary
+from tiller.sampling.arrays import contenders
+from tiller.sampling.stages import DropImpossible, Penalty, Stage, TailFree
+from tiller.settings import GenerationSettings
+
+# Dividing by less could overflow a logit, and the choice is the same as at 0.
+_COLDEST = 1e-5
+_LONGEST_HISTORY = limits.MAX_PROMPT_TOKENS + limits.MAX_PREDICT
+
+native = NativeSampler.named
+
+
+class Chain:
+    def __init__(
+        self,
+        settings: GenerationSettings,
+        vocabulary: Vocabulary,
+        prompt: Sequence[int],
+        n_ctx: int,
+        seed: int,
+    ) -> None:
+        self._settings = settings
+        self._vocabulary = vocabulary
+        self._prompt = prompt
+        self._n_ctx = n_ctx
+        self._seed = seed
+        self._temperature = settings.temperature if settings.temperature >= _COLDEST else 0.0
+
+        order = settings.samplers
+        if settings.mirostat:
+            order = [name for name in order if name in ("penalties", "dry")]
+        named = [(name, stage) for name in order for stage in self._stages(name)]
+        self._stages_in_order = [stage for _, stage in named] + self._draw(order)
+        self._leading_penalties = [
+            stage
+            for stage in takewhile(lambda s: isinstance(s, Penalty), self._stages_in_order)
+            if isinstance(stage, Penalty)
+        ]
+        # When top-k comes first, llama.cpp need not be handed the whole vocabulary.
+        after_penalties = [name for name, _ in named[len(self._leading_penalties) :]]
+        self._wanted = settings.top_k if after_penalties[:1] == ["top_k"] else 0
+
+    def sample(self, logits: Logits) -> Candidates | None:
+        """Changes `logits`. None means that every token is ruled out."""
+        for penalty in self._leading_penalties:
+            penalty.apply_to_row(logits)
+        ids = contenders(logits, self._wanted)
+        if not len(ids):
+            return None
+        candidates = Candidates(ids, logits[ids])
+        for stage in self._stages_in_order[len(self._leading_penalties) :]:
+            stage.apply(candidates)
+        return candidates
+
+    def accept(self, token: int) -> None:
+        for stage in self._stages_in_order:
+            stage.accept(token)
+
+    def _stages(self, name: str) -> Iterator[Stage]:
+        """Nothing for a sampler that its settings switch off."""
+        s = self._settings
+        match name:
+            case "penalties" if s.repeat_last_n and (
+                s.repeat_penalty != 1 or s.frequency_penalty or s.presence_penalty
+            ):
+                yield self._repetition_penalty()
+            case "dry" if s.dry_multiplier and s.dry_penalty_last_n:
+                yield self._dry()
+            case "top_n_sigma" if s.top_n_sigma > 0:
+                yield native("top_n_sigma", s.top_n_sigma)
+                yield DropImpossible()
+            case "top_k" if s.top_k:
+                yield native("top_k", s.top_k)
+            case "tfs_z" if s.tfs_z < 1:
+                yield TailFree(s.tfs_z, s.min_keep)
+            case "typ_p" if s.typical_p < 1:
+                yield native("typical", s.typical_p, s.min_keep)
+            case "top_p" if s.top_p < 1:
+                yield native("top_p", s.top_p, s.min_keep)
+            case "min_p" if s.min_p:
+                yield native("min_p", s.min_p, s.min_keep)
+            case "xtc" if s.xtc_probability:
+                yield native("xtc", s.xtc_probability, s.xtc_threshold, s.min_keep, self._seed)
+            case "temperature":
+                yield native("temp_ext", self._temperature, s.dynatemp_range, s.dynatemp_exponent)
+                if self._temperature <= s.dynatemp_range:
+                    yield DropImpossible()
+
+    def _draw(self, order: Sequence[str]) -> list[Stage]:
+        """The last stages. They take one draw from their own generator for each token."""
+        s = self._settings
+        if s.mirostat:
+            size = self._vocabulary.size
+            return [
+                native("temp", self._temperature),
+                DropImpossible(),
+                NativeSampler.mirostat(
+                    s.mirostat, size, self._seed, s.mirostat_tau, s.mirostat_eta
+                ),
+            ]
+        if "adaptive_p" in order and s.adaptive_target >= 0:
+            return [native("adaptive_p", s.adaptive_target, s.adaptive_decay, self._seed)]
+        return [native("dist", self._seed)]
+
+    def _window(self, last_n: int) -> int:
+        return self._n_ctx if last_n < 0 else min(last_n, _LONGEST_HISTORY)
+
+    def _repetition_penalty(self) -> Penalty:
+        s = self._settings
+        window = self._window(s.repeat_last_n)
+        strengths = s.repeat_penalty, s.frequency_penalty, s.presence_penalty
+        history = self._prompt
+        if s.penalty_prompt is not None:
+            history = [token for token in s.penalty_prompt if isinstance(token, int)]
+        return Penalty(
+            native("penalties", self._vocabulary.size, window, *strengths),
+            window,
+            history,
+            spared=None if s.penalize_nl else self._vocabulary.newline,
+        )
+
+    def _dry(self) -> Penalty:
+        s = self._settings
+        window = self._window(s.dry_penalty_last_n)
+        sampler = NativeSampler.dry(
+            self._vocabulary,
+            s.dry_multiplier,
+            s.dry_base,
+            s.dry_allowed_length,
+            window,
+            s.dry_sequence_breakers,
+        )
+        return Penalty(sampler, window, self._prompt)

@@ -1,0 +1,93 @@
+"""GBNF grammars and JSON schemas, enforced by llguidance."""
+
+import re
+from typing import Any, Self
+
+import numpy as np
+from llguidance import LLMatcher
+from llguidance.gbnf_to_lark import gbnf_to_lark
+from pydantic_core import to_json
+
+from tiller.guards import limits
+from tiller.llama import Vocabulary
+from tiller.sampling.arrays import Mask
+from tiller.settings import GenerationSettings, SettingError
+
+# As in llama-server: bounded, so that a model cannot indent for ever.
+_JSON_WHITESPACE = r"( |\n{1,2}[ \t]{0,20})"
+_GBNF_LEXEME = re.compile(r'"(?:[^"\\]|\\.)*+"?|\[(?:[^\]\\]|\\.)*+\]?|#.*|[()]')
+_LONGEST_REASON = 300
+
+
+class Grammar:
+    def __init__(self, field: str, source: str, vocabulary: Vocabulary) -> None:
+        self._field = field
+        self._size = vocabulary.size
+        self._matcher = LLMatcher(vocabulary.grammar_tokenizer, source, log_level=0)
+        self._allowed = self._next_mask()
+
+    @classmethod
+    def of(cls, settings: GenerationSettings, vocabulary: Vocabulary) -> Self | None:
+        if settings.grammar.strip():
+            field, source = "grammar", _from_gbnf(settings.grammar)
+        elif settings.json_schema is not None:
+            field, source = "json_schema", _from_schema(settings.json_schema)
+        else:
+            return None
+        if settings.ignore_eos:
+            raise SettingError("ignore_eos", f"cannot be used with {field}, which must end")
+        return cls(field, source, vocabulary)
+
+    @property
+    def allowed(self) -> Mask:
+        return self._allowed
+
+    def accept(self, token: int) -> None:
+        self._matcher.consume_token(token)
+        self._allowed = self._next_mask()
+
+    def _next_mask(self) -> Mask:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        if self._matcher.is_error():
+            raise SettingError(self._field, _reason(self._matcher.get_error()))
+        return np.unpackbits(bits, count=self._size, bitorder="little").view(np.bool_)
+
+
+def _reason(message: str) -> str:
+    return message.strip().partition("\n")[0][:_LONGEST_REASON]
+
+
+def _check_size(field: str, size: int, depth: int) -> None:
+    if size > limits.MAX_GRAMMAR_BYTES:
+        raise SettingError(field, f"is larger than {limits.MAX_GRAMMAR_BYTES} bytes")
+    if depth > limits.MAX_GRAMMAR_DEPTH:
+        raise SettingError(field, f"is nested deeper than {limits.MAX_GRAMMAR_DEPTH} levels")
+
+
+def _from_gbnf(text: str) -> str:
+    _check_size("grammar", len(text.encode()), 0)
+    depth = 0
+    for lexeme in _GBNF_LEXEME.findall(text):
+        depth += (lexeme == "(") - (lexeme == ")")
+        _check_size("grammar", 0, depth)
+    try:
+        return gbnf_to_lark(text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    except Exception as error:  # The converter has no exception type of its own for every fault.
+        raise SettingError("grammar", f"does not parse: {_reason(str(error))}") from None
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+
+
+def _from_schema(schema: dict[str, Any]) -> str:
+    _check_size("json_schema", len(to_json(schema)), _depth(schema))
+    try:
+        return LLMatcher.grammar_from_json_schema(
+            schema or {"type": "object"},
+            defaults={"whitespace_pattern": _JSON_WHITESPACE, "coerce_one_of": True},
+        )
+    except ValueError as error:
+        raise SettingError("json_schema", _reason(str(error))) from None

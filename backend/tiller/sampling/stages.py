@@ -1,0 +1,91 @@
+"""The stages of the sampler chain that llama.cpp lacks, or runs over more tokens than needed."""
+
+from collections import deque
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+
+from tiller.llama import Candidates, Logits, NativeSampler
+
+
+class Stage(Protocol):
+    def apply(self, candidates: Candidates) -> None: ...
+
+    def accept(self, token: int) -> None: ...
+
+
+class Penalty:
+    """A native sampler that only ever changes tokens of its window, and so sees only those."""
+
+    def __init__(
+        self, native: NativeSampler, window: int, history: Sequence[int], spared: int | None = None
+    ) -> None:
+        self._native = native
+        self._recent: deque[int] = deque(maxlen=window)
+        self._spared = -1 if spared is None else spared
+        for token in history[-window:]:
+            self.accept(token)
+
+    def accept(self, token: int) -> None:
+        self._native.accept(token)
+        self._recent.append(token)
+
+    def apply_to_row(self, logits: Logits) -> None:
+        ids = np.fromiter(set(self._recent) - {self._spared}, np.intp)
+        logits[ids] = self._penalised(ids, logits[ids])
+
+    def apply(self, candidates: Candidates) -> None:
+        rows = candidates.rows
+        affected = rows["id"] != self._spared
+        rows["logit"][affected] = self._penalised(rows["id"][affected], rows["logit"][affected])
+        candidates.native.sorted = False
+
+    def _penalised(self, ids: np.ndarray, logits: Logits) -> Logits:
+        if not len(ids):
+            return logits
+        candidates = Candidates(ids, logits)
+        self._native.apply(candidates)
+        # DRY can overflow to minus infinity, which would leave nothing to draw from.
+        penalised: Logits = np.maximum(candidates.rows["logit"], np.minimum(logits, -1e30))
+        return penalised
+
+
+class TailFree:
+    """Cuts the sorted probabilities where their curve has flattened. llama.cpp dropped it."""
+
+    def __init__(self, z: float, min_keep: int) -> None:
+        self._z = z
+        self._min_keep = max(1, min_keep)
+
+    def accept(self, token: int) -> None:
+        pass
+
+    def apply(self, candidates: Candidates) -> None:
+        rows = candidates.rows
+        if len(rows) <= 2:
+            return
+        rows[:] = rows[np.argsort(-rows["logit"], kind="stable")]
+        candidates.native.sorted = True
+        weights = np.exp(rows["logit"] - rows["logit"][0])
+        curvature = np.abs(np.diff(weights / weights.sum(), n=2))
+        if curvature.sum() <= 1e-6:
+            curvature = np.ones_like(curvature)
+        passed = np.cumsum(curvature / curvature.sum()) > self._z
+        passed[: self._min_keep] = False
+        if passed.any():
+            candidates.native.size = int(passed.argmax())
+
+
+class DropImpossible:
+    """Removes logits of minus infinity, whose entropy llama.cpp would compute as NaN."""
+
+    def accept(self, token: int) -> None:
+        pass
+
+    def apply(self, candidates: Candidates) -> None:
+        rows = candidates.rows
+        possible = rows[rows["logit"] > -np.inf]
+        if len(possible):
+            rows[: len(possible)] = possible
+            candidates.native.size = len(possible)
