@@ -1,0 +1,153 @@
+"""`tiller backend`, and the half of `tiller serve` that is the same."""
+
+import os
+import threading
+from concurrent.futures import Future
+from functools import partial
+
+import click
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tiller.api import ApiOptions, create_app
+from tiller.cli.model_flags import MODEL_FLAGS, engine_options
+from tiller.cli.network import SERVER_FLAGS, Site
+from tiller.cli.parsing import (
+    Command,
+    Flag,
+    Flags,
+    comma_list,
+    either,
+    file_text,
+    json_object,
+    reported,
+)
+from tiller.cli.running import Server
+from tiller.cli.setting_flags import default_settings, flag_error, setting_flags
+from tiller.engine import Engine, EngineOptions
+from tiller.guards import KeyRing
+from tiller.llama import LlamaError
+from tiller.settings import SettingError
+
+_api = partial(Flag, "API")
+_template = partial(Flag, "Chat template")
+
+_API_FLAGS = [
+    Flag(
+        "Access",
+        "--cors-origins",
+        "Web pages that may call the API, besides those on localhost. * is any.",
+        multiple=True,
+        metavar="ORIGIN,...",
+        envvar="LLAMA_ARG_CORS_ORIGINS",
+    ),
+    _api("-a --alias", "The model's name in answers.", metavar="NAME", envvar="LLAMA_ARG_ALIAS"),
+    _api("--metrics", "Serve /metrics.", is_flag=True, envvar="LLAMA_ARG_ENDPOINT_METRICS"),
+    _api("--slots/--no-slots", "Serve /slots.", default=True, envvar="LLAMA_ARG_ENDPOINT_SLOTS"),
+    _api("--user-name", "user_name in /props.", default="", metavar="NAME"),
+    _api("--assistant-name", "assistant_name in /props.", default="", metavar="NAME"),
+    _template(
+        "--chat-template",
+        "A built-in template's name, or Jinja source, in place of the model's own.",
+        metavar="NAME|JINJA",
+        envvar="LLAMA_ARG_CHAT_TEMPLATE",
+    ),
+    _template(
+        "--chat-template-file",
+        "The same, from a file.",
+        type=file_text,
+        metavar="FILE",
+        envvar="LLAMA_ARG_CHAT_TEMPLATE_FILE",
+    ),
+    _template(
+        "--chat-template-kwargs",
+        "More variables for the template.",
+        type=json_object,
+        metavar="JSON",
+        envvar="LLAMA_ARG_CHAT_TEMPLATE_KWARGS",
+    ),
+    _template(
+        "--reasoning-format",
+        "none leaves a model's thinking in the reply; the others move it to reasoning_content.",
+        default="auto",
+        type=click.Choice(["auto", "deepseek", "none"]),
+        envvar="LLAMA_ARG_THINK",
+    ),
+    _template(
+        "--jinja/--no-jinja",
+        "Templates are always Jinja; accepted for llama-server's sake.",
+        default=True,
+        show_default=False,
+        envvar="LLAMA_ARG_JINJA",
+    ),
+]
+BACKEND_FLAGS: list[click.Parameter] = [*MODEL_FLAGS, *SERVER_FLAGS, *_API_FLAGS, *setting_flags()]
+
+
+class Backend:
+    """The API, which answers 503 until its model has loaded in the background."""
+
+    def __init__(self, flags: Flags, site: Site, keys: KeyRing) -> None:
+        self._flags = flags
+        self._site = site
+        self._options = _api_options(flags, keys)
+        self._engine: Future[Engine] = Future()
+        self._api = create_app(self._engine, self._options)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._api({**scope, "root_path": self._site.prefix}, receive, send)
+
+    def run(self, app: ASGIApp, name: str) -> None:
+        """Fetch the model, then serve `app`, which is or contains this backend."""
+        options = engine_options(self._flags)
+        server = Server(app, self._site)
+        threading.Thread(target=self._load, args=(options, server, name), daemon=True).start()
+        server.run_until_stopped()
+        if not self._engine.done():
+            # Loading cannot be interrupted, and a normal exit would free memory under it.
+            os._exit(0)
+        try:
+            with reported(LlamaError):
+                self._engine.result().close()
+        except SettingError as error:
+            raise flag_error(error) from error
+
+    def _load(self, options: EngineOptions, server: Server, name: str) -> None:
+        engine = None
+        try:
+            engine = Engine(options)
+            engine.check(self._options.defaults)
+        except Exception as error:
+            if engine:
+                engine.close()
+            self._engine.set_exception(error)
+            server.should_exit = True
+        else:
+            self._engine.set_result(engine)
+            server.announce(f"{name}, with {options.model.path.name},")
+
+
+def _api_options(flags: Flags, keys: KeyRing) -> ApiOptions:
+    template, template_from_file = either(flags, "chat_template", "chat_template_file")
+    return ApiOptions(
+        defaults=default_settings(flags),
+        alias=flags["alias"],
+        keys=keys,
+        cors_origins=comma_list(flags["cors_origins"]),
+        chat_template=template or template_from_file,
+        chat_template_kwargs=flags["chat_template_kwargs"] or {},
+        reasoning_format="none" if flags["reasoning_format"] == "none" else "auto",
+        user_name=flags["user_name"],
+        assistant_name=flags["assistant_name"],
+        slots=flags["slots"],
+        metrics=flags["metrics"],
+    )
+
+
+def run_backend(flags: Flags) -> None:
+    """Serve the API alone. It holds nothing but caches, so run as many as you need."""
+    site = Site(flags)
+    backend = Backend(flags, site, site.keys)
+    backend.run(backend, "Tiller's API")
+
+
+command = Command(run_backend, BACKEND_FLAGS)

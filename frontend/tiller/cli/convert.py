@@ -1,0 +1,50 @@
+"""`tiller convert`."""
+
+import click
+
+from tiller.cli.parsing import Command, Flag, Flags, reported, user_path
+from tiller.weights import WEIGHT_TYPES, WeightsError, convert, fetch_checkpoint
+
+
+def run_convert(flags: Flags) -> None:
+    """Convert SOURCE, a folder of safetensors or OWNER/NAME on Hugging Face, to a GGUF file.
+
+    It knows the Llama and GPT-2 architectures, with the tokenizers of SmolLM and GPT-2.
+    """
+    source, output = flags["source"], flags["output"]
+    folder = user_path(source)
+    if output.is_dir() or not output.parent.is_dir():
+        raise click.ClickException(f"Cannot write {output}: name a file in a folder that exists.")
+    with reported(WeightsError):
+        if folder.is_dir():
+            convert(folder, output, flags["type"])
+        elif folder.exists() or source.startswith((".", "/", "~")):
+            raise WeightsError(f"{source} is not a folder.")
+        else:
+            checkpoint = fetch_checkpoint(source, offline=flags["offline"])
+            convert(checkpoint, output, flags["type"], name=folder.name)
+    click.echo(f"Wrote {output}")
+
+
+command = Command(
+    run_convert,
+    [
+        click.Argument(["source"]),
+        Flag(
+            "Conversion",
+            "-o --output",
+            "The GGUF file to write.",
+            required=True,
+            type=user_path,
+            metavar="FILE",
+        ),
+        Flag(
+            "Conversion",
+            "--type",
+            "How the weights are stored.",
+            default="q8_0",
+            type=click.Choice(WEIGHT_TYPES, case_sensitive=False),
+        ),
+        Flag("Conversion", "--offline", "Use only what is downloaded.", is_flag=True),
+    ],
+)

@@ -1,0 +1,196 @@
+"""The flags that choose a model and say how it runs."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import get_args
+
+import click
+
+from tiller.cli.parsing import Flag, Flags, comma_list, either, reported, user_path
+from tiller.engine import EngineOptions
+from tiller.llama import ContextOptions, ModelOptions
+from tiller.llama.options import CacheType, LoadMode
+from tiller.weights import DEFAULT_MODEL, WeightsError, check_gguf, fetch_model
+
+# ctypes would wrap a larger number round without a word.
+_LARGEST = 2**31 - 1
+_ALL_LAYERS = -1
+_SWITCH = {"1": "on", "true": "on", "enabled": "on", "0": "off", "false": "off", "disabled": "off"}
+
+
+def _layers(text: str) -> int:
+    if text in ("auto", "all"):
+        return _ALL_LAYERS
+    try:
+        return min(max(int(text), _ALL_LAYERS), _LARGEST)
+    except ValueError:
+        raise click.BadParameter(f"{text} is not a number, auto or all.") from None
+
+
+def _flash_attention(text: str) -> str:
+    if (mode := _SWITCH.get(text, text)) not in ("on", "off", "auto"):
+        raise click.BadParameter(f"{text} is not on, off or auto.")
+    return mode
+
+
+def _count(
+    spellings: str, help: str, *, default: int, least: int, envvar: str | None = None
+) -> Flag:
+    def check(ctx: click.Context, param: click.Parameter, count: int) -> int:
+        if not least <= count <= _LARGEST:
+            raise click.BadParameter(f"{count} is not between {least} and {_LARGEST}.")
+        return count
+
+    return _engine(spellings, help, default=default, callback=check, metavar="N", envvar=envvar)
+
+
+_model = partial(Flag, "Model")
+_engine = partial(Flag, "Engine")
+_cache_type = partial(_engine, default="f16", type=click.Choice(get_args(CacheType)))
+
+MODEL_FLAGS = [
+    _model("-m --model", "A GGUF file.", type=user_path, metavar="FILE", envvar="LLAMA_ARG_MODEL"),
+    _model(
+        "-hf -hfr --hf-repo",
+        "A model on Hugging Face; one without GGUF files is converted once. "
+        f"With neither flag: {DEFAULT_MODEL}.",
+        metavar="OWNER/NAME[:QUANT]",
+        envvar="LLAMA_ARG_HF_REPO",
+    ),
+    _model(
+        "-hff --hf-file", "Its file, in place of QUANT.", metavar="NAME", envvar="LLAMA_ARG_HF_FILE"
+    ),
+    _model("--offline", "Use only what is downloaded.", is_flag=True, envvar="LLAMA_ARG_OFFLINE"),
+    _model("--lora", "LoRA adapters in GGUF.", multiple=True, metavar="FILE,..."),
+    _model("--lora-scaled", "The same, scaled.", multiple=True, metavar="FILE:SCALE,..."),
+    _count(
+        "-c --ctx-size",
+        "Context of one branch, in tokens. 0 is the model's, at most 4096.",
+        default=0,
+        least=0,
+        envvar="LLAMA_ARG_CTX_SIZE",
+    ),
+    _count(
+        "--cache-size",
+        "Tokens in the cache that all requests share; at least twice the context.",
+        default=0,
+        least=0,
+        envvar="TILLER_CACHE_SIZE",
+    ),
+    _count(
+        "-np --parallel",
+        "Requests that run at once; the others queue. -1 is the default.",
+        default=EngineOptions.n_parallel,
+        least=-1,
+        envvar="LLAMA_ARG_N_PARALLEL",
+    ),
+    _engine(
+        "-ngl --n-gpu-layers --gpu-layers gpu_layers",
+        "Layers on the GPU, in a GPU build. auto is all.",
+        default="auto",
+        type=_layers,
+        metavar="N|auto|all",
+        envvar="LLAMA_ARG_N_GPU_LAYERS",
+    ),
+    _count(
+        "-t --threads",
+        "CPU threads. -1 is the physical cores.",
+        default=-1,
+        least=-1,
+        envvar="LLAMA_ARG_THREADS",
+    ),
+    _count("-tb --threads-batch", "Threads for prompts. -1 is as -t.", default=-1, least=-1),
+    _count(
+        "-b --batch-size",
+        "Most tokens in one step.",
+        default=ContextOptions.batch_size,
+        least=1,
+        envvar="LLAMA_ARG_BATCH",
+    ),
+    _count(
+        "-ub --ubatch-size",
+        "Most tokens computed at once.",
+        default=ContextOptions.ubatch_size,
+        least=1,
+        envvar="LLAMA_ARG_UBATCH",
+    ),
+    _engine(
+        "-fa --flash-attn",
+        "Flash attention.",
+        default="auto",
+        is_flag=False,
+        flag_value="on",
+        type=_flash_attention,
+        metavar="[on|off|auto]",
+        envvar="LLAMA_ARG_FLASH_ATTN",
+    ),
+    _cache_type("-ctk --cache-type-k", "Type of cached keys.", envvar="LLAMA_ARG_CACHE_TYPE_K"),
+    _cache_type("-ctv --cache-type-v", "Type of cached values.", envvar="LLAMA_ARG_CACHE_TYPE_V"),
+    _engine(
+        "-lm --load-mode",
+        "How the weights get into memory.",
+        default="auto",
+        type=click.Choice(get_args(LoadMode)),
+        envvar="LLAMA_ARG_LOAD_MODE",
+    ),
+    _engine("--mlock", "Older form of -lm mmap+mlock.", is_flag=True),
+    _engine("--no-mmap", "Older form of -lm none.", is_flag=True),
+    _engine("-sp --special", "Show control tokens in replies.", is_flag=True),
+    _engine(
+        "--speculation/--no-speculation",
+        "Guess ahead from text that is repeated in the context.",
+        default=True,
+    ),
+    _engine("-cb --cont-batching", "Always on; accepted for llama-server's sake.", is_flag=True),
+    _engine("-kvu --kv-unified", "Always on; accepted for llama-server's sake.", is_flag=True),
+]
+
+
+def engine_options(flags: Flags) -> EngineOptions:
+    """Check the files, and download and convert the model if need be."""
+    with reported(WeightsError):
+        adapters = tuple((check_gguf(path), scale) for path, scale in _adapters(flags))
+        path = _model_path(flags)
+    older_modes = {(True, True): "mlock", (True, False): "mmap+mlock", (False, True): "none"}
+    load_mode = older_modes.get((flags["mlock"], flags["no_mmap"]), flags["load_mode"])
+    return EngineOptions(
+        model=ModelOptions(path, flags["gpu_layers"], load_mode, adapters),  # type: ignore[arg-type]
+        context=ContextOptions(
+            threads=flags["threads"],
+            threads_batch=flags["threads_batch"],
+            batch_size=flags["batch_size"],
+            ubatch_size=flags["ubatch_size"],
+            flash_attention=flags["flash_attn"],
+            cache_type_k=flags["cache_type_k"],
+            cache_type_v=flags["cache_type_v"],
+        ),
+        n_ctx=flags["ctx_size"],
+        n_parallel=flags["parallel"] if flags["parallel"] > 0 else EngineOptions.n_parallel,
+        cache_size=flags["cache_size"],
+        special=flags["special"],
+        speculate=flags["speculation"],
+    )
+
+
+def _model_path(flags: Flags) -> Path:
+    path, repo = either(flags, "model", "hf_repo")
+    if path:
+        return check_gguf(path)
+    if flags["hf_file"] and not repo:
+        raise click.UsageError("--hf-file needs the repository too: add -hf OWNER/NAME.")
+    return fetch_model(repo or DEFAULT_MODEL, flags["hf_file"], offline=flags["offline"])
+
+
+def _adapters(flags: Flags) -> list[tuple[Path, float]]:
+    adapters = [(user_path(path), 1.0) for path in comma_list(flags["lora"])]
+    for entry in comma_list(flags["lora_scaled"]):
+        path, _, text = entry.rpartition(":")
+        try:
+            scale = float(text)
+        except ValueError:
+            scale = math.nan
+        if not path or not math.isfinite(scale):
+            raise click.UsageError(f"Write --lora-scaled as FILE:SCALE, not {entry}.")
+        adapters.append((user_path(path), scale))
+    return adapters

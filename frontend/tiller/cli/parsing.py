@@ -1,0 +1,154 @@
+"""What click needs to read llama-server's flags: words after one dash, and help in sections."""
+
+import difflib
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+Flags = dict[str, Any]
+
+_SWITCH_WORDS = {"enabled": "on", "disabled": "off"}
+
+
+class Flag(click.Option):
+    def __init__(self, section: str, spellings: str, help: str, **details: Any) -> None:
+        has_default = details.get("default") not in (None, "", False)
+        details.setdefault("show_default", has_default)
+        super().__init__(spellings.split(), help=help, show_envvar=True, **details)
+        self.section = section
+
+    def value_from_envvar(self, ctx: click.Context) -> Any:
+        value = self.resolve_envvar_value(ctx)
+        if value is None:
+            return None
+        # click would split at spaces, which turns "Ada Lovelace:secret" into the key "Ada".
+        if self.multiple:
+            return [value]
+        return _SWITCH_WORDS.get(value, value) if self.is_bool_flag else value
+
+    def get_error_hint(self, ctx: click.Context | None) -> str:
+        from_variable = ctx and self.name and came_from_variable(ctx, self.name)
+        return str(self.envvar) if from_variable else max(self.opts, key=len)
+
+
+class Command(click.Command):
+    def __init__(self, run: Callable[[Flags], None], params: list[click.Parameter]) -> None:
+        super().__init__(
+            None,
+            {"help_option_names": ["-h", "--help"], "max_content_width": 100},
+            callback=lambda **flags: run(flags),
+            params=params,
+            help=run.__doc__,
+        )
+        click.version_option(package_name="tiller", message="tiller %(version)s")(self)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, list(self._checked(ctx, args)))
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for param in self.get_params(ctx):
+            if record := param.get_help_record(ctx):
+                sections.setdefault(getattr(param, "section", "Other"), []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+    def _checked(self, ctx: click.Context, args: list[str]) -> Iterator[str]:
+        """Refuse unknown flags before click does, since it would read -mli as -m li."""
+        options = {
+            spelling: param
+            for param in self.get_params(ctx)
+            if isinstance(param, click.Option)
+            for spelling in (*param.opts, *param.secondary_opts)
+        }
+        words = iter(args)
+        for word in words:
+            if not word.startswith("-"):
+                yield word
+                continue
+            spelling, equals, value = word.partition("=")
+            spelling = spelling.replace("_", "-")
+            if spelling not in options:
+                raise click.UsageError(
+                    f"`{ctx.info_name}` has no flag {spelling}{suggestion(spelling, options)}"
+                )
+            option = options[spelling]
+            if option.is_flag:
+                yield spelling + equals + value
+                continue
+            yield spelling
+            if equals:
+                yield value
+            elif not isinstance(option.flag_value, str):
+                # Its value comes next, and may well start with a dash.
+                yield from (value for value in [next(words, None)] if value is not None)
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a sentence about an unknown word."""
+    by_letters = {entry.lstrip("-"): entry for entry in known}
+    close = difflib.get_close_matches(word.lstrip("-"), by_letters, n=1)
+    return f"; did you mean {by_letters[close[0]]}?" if close else "; see --help."
+
+
+def came_from_variable(ctx: click.Context, name: str) -> bool:
+    return ctx.get_parameter_source(name) is click.core.ParameterSource.ENVIRONMENT
+
+
+def either(flags: Flags, first: str, second: str) -> tuple[Any, Any]:
+    """The values of two flags that exclude each other. A flag beats the other's variable."""
+    if flags[first] is None or flags[second] is None:
+        return flags[first], flags[second]
+    ctx = click.get_current_context()
+    if came_from_variable(ctx, first) == came_from_variable(ctx, second):
+        names = (f"--{name.replace('_', '-')}" for name in (first, second))
+        raise click.UsageError(f"Give {' or '.join(names)}, not both.")
+    return (None, flags[second]) if came_from_variable(ctx, first) else (flags[first], None)
+
+
+@contextmanager
+def reported(*expected: type[Exception]) -> Iterator[None]:
+    """Let these errors, whose messages are written for the user, end the command."""
+    try:
+        yield
+    except expected as error:
+        raise click.ClickException(str(error)) from error
+
+
+def comma_list(values: Iterable[str]) -> list[str]:
+    return [item.strip() for value in values for item in value.split(",") if item.strip()]
+
+
+def user_path(text: str | Path) -> Path:
+    """The shell leaves a tilde alone in a variable, and after an equals sign."""
+    return Path(text).expanduser()
+
+
+def file_text(path: str) -> str:
+    try:
+        text = user_path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise click.BadParameter(f"cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise click.BadParameter(f"{path} is not UTF-8 text.") from error
+    if not text.strip():
+        raise click.BadParameter(f"{path} is empty.")
+    return text
+
+
+def json_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f"it is not JSON ({error}).") from error
+
+
+def json_object(text: str) -> dict[str, Any]:
+    if not isinstance(value := json_value(text), dict):
+        raise click.BadParameter("it is not a JSON object.")
+    return value

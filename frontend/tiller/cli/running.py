@@ -1,0 +1,54 @@
+"""Serve an application until a signal comes, and be gone soon after."""
+
+import os
+import signal
+import threading
+from types import FrameType
+
+import click
+import uvicorn
+from starlette.types import ASGIApp
+
+from tiller.cli.network import Site
+from tiller.guards import HostGuard
+
+_EXIT_DEADLINE = 4.0
+# Longer than clients and proxies keep an idle connection, so that they are the ones to close it.
+_KEEP_ALIVE = 75
+
+
+class Server(uvicorn.Server):
+    def __init__(self, app: ASGIApp, site: Site) -> None:
+        super().__init__(
+            uvicorn.Config(
+                HostGuard(app, site.allowed_hosts),
+                log_config=None,
+                # An address can hold a search of the chats, and logs carry no user text.
+                access_log=False,
+                server_header=False,
+                ws="none",
+                timeout_keep_alive=_KEEP_ALIVE,
+                timeout_graceful_shutdown=1,
+            )
+        )
+        self._site = site
+        self._socket = site.listen()
+
+    def announce(self, what: str) -> None:
+        click.echo(f"{what} is ready at {self._site.origin}{self._site.prefix}/")
+
+    def run_until_stopped(self) -> None:
+        # uvicorn raises the signal again once it has stopped, which must not end the clean-up.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, self.handle_exit)
+        self.run([self._socket])
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        # An impatient second Ctrl-C would otherwise skip the saving of running replies.
+        self.force_exit = False
+        # Replies are saved well before this. What may still run is native code that cannot be
+        # interrupted, such as a long prompt, and it holds nothing but caches.
+        deadline = threading.Timer(_EXIT_DEADLINE, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()

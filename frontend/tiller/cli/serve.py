@@ -1,0 +1,57 @@
+"""`tiller serve`: the API and the chat in one process, on one port."""
+
+import secrets
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tiller.cli.backend import BACKEND_FLAGS, Backend, run_backend
+from tiller.cli.frontend import DATA_DIR_FLAG, create_chat
+from tiller.cli.network import Site
+from tiller.cli.parsing import Command, Flag, Flags
+
+
+def run_serve(flags: Flags) -> None:
+    """Serve a language model and a browser chat that you can steer with a negative prompt.
+
+    \b
+    tiller [serve]     the API and the chat, with the flags below
+    tiller backend     the API alone
+    tiller frontend    the chat alone, for a backend elsewhere
+    tiller convert     safetensors to GGUF
+    """
+    if not flags["ui"]:
+        return run_backend(flags)
+    site = Site(flags)
+    # The chat is an ordinary client of the API, so it needs a key when everyone else does.
+    chat_key = secrets.token_urlsafe() if site.keys else None
+    api_keys = site.keys.with_key(chat_key, "tiller-chat") if chat_key else site.keys
+    backend = Backend(flags, site, api_keys)
+    chat = create_chat(flags, site, site.origin + site.prefix, chat_key)
+    backend.run(_side_by_side(chat, backend, site.prefix), "Tiller")
+
+
+def _side_by_side(chat: ASGIApp, api: ASGIApp, prefix: str) -> ASGIApp:
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # Only the chat has work to do at start-up and shutdown.
+        is_chat = scope["type"] == "lifespan" or _is_chat_path(scope["path"], prefix)
+        await (chat if is_chat else api)(scope, receive, send)
+
+    return app
+
+
+def _is_chat_path(path: str, prefix: str) -> bool:
+    # A proxy may or may not have taken the prefix off.
+    if f"{path}/".startswith(f"{prefix}/"):
+        path = path.removeprefix(prefix)
+    return path in ("", "/") or path.startswith(("/static/", "/ui/"))
+
+
+_UI_FLAG = Flag(
+    "Chat",
+    "ui --ui/--no-ui --webui/--no-webui",
+    "Serve the chat. Without it, this is `tiller backend`.",
+    default=True,
+    envvar="LLAMA_ARG_UI",
+)
+
+command = Command(run_serve, [DATA_DIR_FLAG, _UI_FLAG, *BACKEND_FLAGS])
