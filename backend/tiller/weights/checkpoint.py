@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from gguf.utility import LocalTensor, SafetensorsLocal
 from numpy.typing import NDArray
 
 from tiller.weights.errors import UnsupportedModel, WeightsError
+from tiller.weights.files import shards
 
 Floats = NDArray[np.float32]
 
@@ -21,7 +23,7 @@ _VALUES_PER_READ = 1 << 20
 
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        content = json.loads(path.read_bytes())
+        content = json.loads(path.read_text(encoding="utf-8"))
     except FileNotFoundError:
         raise WeightsError(f"{path.parent} has no {path.name}.") from None
     except ValueError as error:
@@ -33,12 +35,8 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def weight_files(names: list[str]) -> list[str]:
     """Pick the model's own weights from a listing that may hold other formats of them."""
-    return sorted(
-        name
-        for name in names
-        if name == "model.safetensors"
-        or (name.startswith("model-") and name.endswith(".safetensors"))
-    )
+    own = filter(re.compile(r"model(-\d+-of-\d+)?\.safetensors").fullmatch, names)
+    return sorted({part for name in own for part in shards(name)})
 
 
 def list_tensors(folder: Path) -> dict[str, LocalTensor]:
@@ -49,6 +47,8 @@ def list_tensors(folder: Path) -> dict[str, LocalTensor]:
     for name in names:
         try:
             tensors |= SafetensorsLocal(folder / name).tensors
+        except FileNotFoundError:
+            raise WeightsError(f"{folder} has no {name}.") from None
         except (ValueError, KeyError, TypeError) as error:
             raise WeightsError(f"{folder / name} is not a safetensors file.") from error
     for tensor in tensors.values():

@@ -1,11 +1,23 @@
 """Model files on disk: recognising one, and writing one whole or not at all."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tiller.weights.errors import WeightsError
+
+_SHARD_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})(\.\w+)$")
+
+
+def shards(name: str) -> list[str]:
+    """All parts of a file named like model-00001-of-00003.gguf; any other is its only part."""
+    suffix = _SHARD_SUFFIX.search(name)
+    if not suffix:
+        return [name]
+    stem, count = name[: suffix.start()], int(suffix[1])
+    return [f"{stem}-{index:05}-of-{count:05}{suffix[2]}" for index in range(1, count + 1)]
 
 
 def check_gguf(path: Path) -> Path:

@@ -15,14 +15,13 @@ from tiller.weights.architectures import recognise_architecture
 from tiller.weights.checkpoint import read_json, weight_files
 from tiller.weights.convert import WEIGHT_TYPES, convert
 from tiller.weights.errors import UnsupportedModel, WeightsError
-from tiller.weights.files import check_gguf
+from tiller.weights.files import check_gguf, shards
 from tiller.weights.vocabulary import recognise_tokenizer
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0")
 _CHAT_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
-_SHARD_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
 
 
 def fetch_model(spec: str, file: str | None = None, *, offline: bool = False) -> Path:
@@ -35,10 +34,10 @@ def fetch_model(spec: str, file: str | None = None, *, offline: bool = False) ->
         if not file and converted.is_file():
             return converted
 
-        names = _list_files(repo, offline)
+        names, offline = _list_files(repo, offline)
         if file or any(name.endswith(".gguf") for name in names):
-            shards = _shards(file or choose_gguf(repo, names, quant))
-            paths = [_download(repo, name, offline) for name in shards]
+            parts = shards(file or choose_gguf(repo, names, quant))
+            paths = [_download(repo, name, offline) for name in parts]
             return check_gguf(paths[0])
 
         if weight_type not in WEIGHT_TYPES:
@@ -58,7 +57,7 @@ def fetch_model(spec: str, file: str | None = None, *, offline: bool = False) ->
 def fetch_checkpoint(repo: str, *, offline: bool = False) -> Path:
     """Return a folder that holds what `convert` needs of the repository."""
     with _explained(repo):
-        return _download_checkpoint(repo, _list_files(repo, offline), offline)
+        return _download_checkpoint(repo, *_list_files(repo, offline))
 
 
 def choose_gguf(repo: str, names: list[str], quant: str) -> str:
@@ -75,28 +74,20 @@ def choose_gguf(repo: str, names: list[str], quant: str) -> str:
     return models[0]
 
 
-def _shards(name: str) -> list[str]:
-    suffix = _SHARD_SUFFIX.search(name)
-    if not suffix:
-        return [name]
-    stem, count = name[: suffix.start()], int(suffix[1])
-    return [f"{stem}-{index:05}-of-{count:05}.gguf" for index in range(1, count + 1)]
-
-
 def _conversion_path(repo: str, weight_type: str) -> Path:
     return platformdirs.user_cache_path("tiller", appauthor=False) / f"{repo}-{weight_type}.gguf"
 
 
-def _list_files(repo: str, offline: bool) -> list[str]:
-    """The repository's files, or those downloaded earlier when the hub is out of reach."""
+def _list_files(repo: str, offline: bool) -> tuple[list[str], bool]:
+    """The repository's files and False; without the hub, those downloaded earlier and True."""
     if not offline:
         try:
-            return huggingface_hub.list_repo_files(repo)
+            return huggingface_hub.list_repo_files(repo), False
         except (httpx.TransportError, hub_errors.OfflineModeIsEnabled):
             pass
     # Asking for no file finds the cached folder without requiring that it be complete.
     folder = Path(huggingface_hub.snapshot_download(repo, local_files_only=True, allow_patterns=[]))
-    return [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*")], True
 
 
 def _download(repo: str, name: str, offline: bool) -> Path:
@@ -107,13 +98,14 @@ def _download_checkpoint(repo: str, names: list[str], offline: bool) -> Path:
     # The small files first, so that an unknown model is refused before gigabytes have moved.
     config = _download(repo, "config.json", offline)
     recognise_architecture(read_json(config))
-    if "tokenizer.json" not in names:
+    if "tokenizer.json" not in names and not offline:
         raise UnsupportedModel("no tokenizer.json")
     recognise_tokenizer(read_json(_download(repo, "tokenizer.json", offline)))
     weights = weight_files(names)
-    if not weights:
+    if not weights and not offline:
         raise UnsupportedModel("no safetensors weights")
-    for name in [*(name for name in _CHAT_FILES if name in names), *weights]:
+    chat_files = [name for name in _CHAT_FILES if name in names]
+    for name in chat_files + (weights or ["model.safetensors"]):
         _download(repo, name, offline)
     return config.parent
 

@@ -40,6 +40,10 @@ def recognise_tokenizer(tokenizer: dict[str, Any]) -> str:
 
 def add_vocabulary(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     tokenizer = read_json(folder / "tokenizer.json")
+    # The library reads these itself below, but would not say which one is broken.
+    for path in (folder / "tokenizer_config.json", folder / "chat_template.json"):
+        if path.exists():
+            read_json(path)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(recognise_tokenizer(tokenizer))
 

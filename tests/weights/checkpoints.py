@@ -1,0 +1,117 @@
+"""A small Llama checkpoint as transformers saves one, and a stand-in for the hub."""
+
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "max_position_embeddings": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": 1,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 5000,
+    "vocab_size": 6,
+    "eos_token_id": 3,
+}
+TOKENIZER = {
+    "model": {"type": "BPE", "vocab": {"a": 0, "b": 1, "ab": 2}, "merges": [["a", "b"]]},
+    "added_tokens": [
+        {"id": 3, "content": "<|end|>", "special": True},
+        {"id": 4, "content": "<think>", "special": False},
+    ],
+    "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": False},
+}
+SHAPES = {
+    "model.embed_tokens.weight": (6, 32),
+    "model.norm.weight": (32,),
+    "model.layers.0.self_attn.k_proj.weight": (16, 32),
+    "model.layers.0.mlp.down_proj.weight": (32, 48),
+}
+
+
+def write_checkpoint(folder, config=None, tokenizer=None, shapes=SHAPES):
+    """Write the files, and return the weights."""
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(CONFIG | (config or {})))
+    (folder / "tokenizer.json").write_text(json.dumps(TOKENIZER | (tokenizer or {})))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"chat_template": "{{ messages }}"}))
+    random = np.random.default_rng(0)
+    weights = {name: random.random(shape, np.float32) for name, shape in shapes.items()}
+    header, offset = {}, 0
+    for name, values in weights.items():
+        span = [offset, offset := offset + values.nbytes]
+        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": span}
+    encoded = json.dumps(header).encode()
+    with (folder / "model.safetensors").open("wb") as file:
+        file.write(len(encoded).to_bytes(8, "little") + encoded)
+        for values in weights.values():
+            values.tofile(file)
+    return weights
+
+
+class Hub(ThreadingHTTPServer):
+    """Serves `repos`, {name: {file: bytes}}, on loopback, with the hub's own routes."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _HubHandler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.repos = {}
+        self.downloads = []
+        # Half of this file is sent, and the rest only once `resume` is set.
+        self.stalled_file = None
+        self.stalled = threading.Event()
+        self.resume = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def close(self):
+        self.resume.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        """Tests kill their clients in mid-download."""
+
+
+class _HubHandler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        path = self.path.partition("?")[0].removeprefix("/api/models")
+        owner, name, route, _, file = [*path.strip("/").split("/", 4), "", "", "", ""][:5]
+        files = self.server.repos.get(f"{owner}/{name}")
+        if files is None:
+            self._send(401, b"", {"X-Error-Code": "RepoNotFound"})
+        elif route == "tree":
+            listing = [{"type": "file", "path": path, "size": 1, "oid": "0"} for path in files]
+            self._send(200, json.dumps(listing).encode(), {})
+        elif file not in files:
+            self._send(404, b"", {"X-Error-Code": "EntryNotFound"})
+        else:
+            etag = hashlib.sha1(files[file]).hexdigest()
+            self._send(200, files[file], {"ETag": f'"{etag}"'}, file)
+
+    do_HEAD = do_GET
+
+    def _send(self, status, body, headers, file=None):
+        self.send_response(status)
+        for name, value in {**headers, "X-Repo-Commit": "c" * 40}.items():
+            self.send_header(name, value)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "HEAD":
+            return
+        self.wfile.write(body[: len(body) // 2])
+        if file:
+            self.server.downloads.append(file)
+        if file and file == self.server.stalled_file:
+            self.server.stalled.set()
+            self.server.resume.wait()
+        self.wfile.write(body[len(body) // 2 :])
+
+    def log_message(self, *arguments):
+        pass
