@@ -1,0 +1,119 @@
+"""From a conversation to the prompts of all its branches, fitted to the context."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from tiller.llama import Vocabulary
+from tiller.prompts.conversation import Conversation, Cut
+from tiller.prompts.errors import DoesNotFit, PromptTooLarge, TemplateError
+from tiller.prompts.renderer import Format, Rendered, Renderer
+from tiller.prompts.templates import BUILT_IN, MODEL_TEMPLATE, Definition, model_template
+from tiller.prompts.tokenizer import Tokenizer
+from tiller.settings import GenerationSettings, NegativeMode, Prompt, SettingError
+
+
+@dataclass(frozen=True)
+class Branches:
+    main: Rendered
+    negative: Rendered | None
+    weighted: list[tuple[Rendered, float]]
+    first_message: int
+
+    @property
+    def longest(self) -> int:
+        used = [self.main, self.negative, *(prompt for prompt, weight in self.weighted if weight)]
+        return max(len(prompt.tokens) for prompt in used if prompt)
+
+
+class Prompts:
+    """Everything that turns text into tokens for one model. Thread-safe, and it blocks."""
+
+    def __init__(self, vocabulary: Vocabulary, chat_template: str | None) -> None:
+        self.tokenizer = Tokenizer(vocabulary)
+        self._renderer = Renderer(vocabulary, self.tokenizer)
+        ends = {token: vocabulary.detokenize([token]) for token in sorted(vocabulary.end_tokens)}
+        end_markers = [
+            text
+            for token, text in ends.items()
+            if text and (token == vocabulary.eos or text in (chat_template or ""))
+        ]
+        self.templates = {MODEL_TEMPLATE: model_template(chat_template, end_markers), **BUILT_IN}
+
+    def definition(self, template: str | Definition) -> Definition:
+        if isinstance(template, Definition):
+            return template
+        if template not in self.templates:
+            names = ", ".join(self.templates)
+            raise TemplateError(f"Field 'template': must be a definition or one of {names}.")
+        return self.templates[template].definition
+
+    def build(
+        self,
+        conversation: Conversation,
+        format: Format,
+        settings: GenerationSettings,
+        *,
+        first_message: int = 0,
+        fit_to: int | None = None,
+    ) -> Branches:
+        """Render every branch. With `fit_to`, a context size, old turns go until all fit."""
+        cuts = conversation.cuts(first_message)
+        if fit_to is None:
+            return self._branches(conversation, cuts[0], format, settings)
+
+        def attempt(cut: Cut, room: int) -> Branches | None:
+            try:
+                branches = self._branches(conversation, cut, format, settings)
+            except PromptTooLarge:
+                return None
+            return branches if branches.longest <= room else None
+
+        room = fit_to - fit_to // 4
+        if branches := attempt(cuts[0], room):
+            return branches
+        # Going down to half leaves room for some turns before the next cut loses the cache.
+        first_fit = bisect_left(cuts, True, key=lambda cut: bool(attempt(cut, fit_to // 2)))
+        branches = self._branches(
+            conversation, cuts[min(first_fit, len(cuts) - 1)], format, settings
+        )
+        if conversation.prefill:
+            room = fit_to - 1  # The reply's quarter is being used by the reply.
+        if branches.longest > room:
+            raise DoesNotFit(branches.longest, fit_to, room)
+        return branches
+
+    def _branches(
+        self, whole: Conversation, cut: Cut, format: Format, settings: GenerationSettings
+    ) -> Branches:
+        conversation = whole.since(cut)
+
+        def contrast(field: str, prompt: Prompt, mode: NegativeMode) -> Rendered:
+            if not isinstance(prompt, str):
+                raise SettingError(field, "must be text on a chat route")
+            return self._contrast(conversation, format, prompt, mode)
+
+        main = self._renderer.render(conversation, format)
+        negative = None
+        if settings.cfg_scale != 1:
+            negative = contrast(
+                "cfg_negative_prompt", settings.cfg_negative_prompt, settings.cfg_negative_mode
+            )
+        weighted = [
+            (contrast("cfg_prompts", row.prompt, row.mode), row.weight)
+            for row in settings.cfg_prompts
+        ]
+        return Branches(main, negative, weighted, cut.first_message)
+
+    def _contrast(
+        self, conversation: Conversation, format: Format, text: str, mode: NegativeMode
+    ) -> Rendered:
+        if not text.strip():
+            text = ""
+        elif mode == "raw":
+            return self._renderer.raw(text, conversation.prefill)
+        elif mode == "append":
+            system = conversation.system_text
+            if not conversation.system:
+                system = self._renderer.default_system(format.definition)
+            text = f"{system}\n{text}" if system else text
+        return self._renderer.render(conversation.with_system(text), format)

@@ -1,0 +1,80 @@
+"""A conversation, and the variants of it that guidance and fitting need."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any, NamedTuple
+
+from tiller.prompts.errors import PromptError
+
+# A dictionary, as templates expect: a role, text as `content`, and whatever else the client sent.
+Message = dict[str, Any]
+
+
+class Cut(NamedTuple):
+    """The start of a turn, counted among the non-system messages and among `turns`."""
+
+    first_message: int
+    turn: int
+
+
+@dataclass(frozen=True)
+class Conversation:
+    """`system` is the leading system messages. `prefill` is a reply to be continued."""
+
+    system: Sequence[Message]
+    turns: Sequence[Message]
+    prefill: str | None = None
+
+    @classmethod
+    def of(cls, messages: Sequence[Message], *, continue_reply: bool = True) -> "Conversation":
+        system = list(takewhile(lambda message: message["role"] == "system", messages))
+        turns = messages[len(system) :]
+        final_roles = [message["role"] for message in turns[-2:]]
+        if not continue_reply or final_roles[-1:] != ["assistant"]:
+            return cls(system, turns)
+        if final_roles == ["assistant", "assistant"]:
+            raise PromptError("messages: two assistant messages cannot end a conversation.")
+        return cls(system, turns[:-1], turns[-1]["content"])
+
+    @property
+    def system_text(self) -> str:
+        return "\n\n".join(message["content"] for message in self.system)
+
+    def with_system(self, text: str) -> "Conversation":
+        return replace(self, system=[{"role": "system", "content": text}] if text else [])
+
+    def since(self, cut: Cut) -> "Conversation":
+        return replace(self, turns=self.turns[cut.turn :])
+
+    def cuts(self, first_message: int) -> list[Cut]:
+        """Where the conversation may start, from `first_message` to its last turn."""
+        spoken = [index for index, turn in enumerate(self.turns) if turn["role"] != "system"]
+        cuts = [Cut(0, 0)] + [
+            Cut(number, index)
+            for number, index in enumerate(spoken)
+            if number > 0 and self.turns[index]["role"] == "user"
+        ]
+        # An edit can leave a thread shorter than the cut that was stored for it.
+        return [cut for cut in cuts if cut.first_message >= first_message] or cuts[-1:]
+
+
+def fold_system(messages: Sequence[Message]) -> list[Message]:
+    """For templates without a system role: put system text before the next user message."""
+    folded: list[Message] = []
+    pending: list[str] = []
+    for message in messages:
+        if message["role"] == "system":
+            pending.append(message["content"])
+        elif message["role"] == "user":
+            folded.append({**message, "content": "\n".join([*pending, message["content"]])})
+            pending = []
+        else:
+            folded += [{"role": "user", "content": "\n".join(pending)}] if pending else []
+            folded.append(message)
+            pending = []
+    if pending:
+        if folded and folded[-1]["role"] == "user":
+            pending.insert(0, folded.pop()["content"])
+        folded.append({"role": "user", "content": "\n".join(pending)})
+    return folded

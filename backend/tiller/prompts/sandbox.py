@@ -1,0 +1,72 @@
+"""Renders untrusted Jinja in a child process, within limits on time, memory and output."""
+
+import json
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tiller.guards.limits import (
+    MAX_TEMPLATE_MEMORY,
+    MAX_TEMPLATE_OUTPUT,
+    MAX_TEMPLATE_SECONDS,
+    MIB,
+)
+from tiller.prompts.errors import TemplateError, TemplateLimitError
+
+_WORKER = Path(__file__).with_name("sandbox_worker.py")
+_LIMITS = {
+    "time": f"{MAX_TEMPLATE_SECONDS:g} seconds",
+    "output": f"{MAX_TEMPLATE_OUTPUT // MIB} MiB of output",
+    "memory": f"{MAX_TEMPLATE_MEMORY // MIB} MiB of memory",
+}
+
+
+class Sandbox:
+    """Thread-safe. The child starts at first use, and ends when its input closes."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._worker: subprocess.Popen[bytes] | None = None
+
+    def render(self, source: str, variables: dict[str, Any]) -> str:
+        request = json.dumps({"source": source, "variables": variables}).encode() + b"\n"
+        with self._lock:
+            reply = self._ask(request)
+        if "limit" in reply:
+            limit = _LIMITS[reply["limit"]]
+            raise TemplateLimitError(f"The chat template went over its limit of {limit}.")
+        if "error" in reply:
+            reason = reply["error"].encode(errors="replace").decode()
+            raise TemplateError(f"The chat template failed: {reason}")
+        return reply["text"]
+
+    def _ask(self, request: bytes) -> dict[str, str]:
+        if self._worker is None or self._worker.poll() is not None:
+            self._worker = _start_worker()
+        worker = self._worker
+        assert worker.stdin and worker.stdout
+        with suppress(BrokenPipeError):
+            worker.stdin.write(request)
+            worker.stdin.flush()
+        if line := worker.stdout.readline():
+            reply: dict[str, str] = json.loads(line)
+            return reply
+        worker.communicate()
+        if worker.returncode == -signal.SIGPROF:
+            return {"limit": "time"}
+        return {"error": f"its process ended with status {worker.returncode}."}
+
+
+def _start_worker() -> subprocess.Popen[bytes]:
+    limits = (MAX_TEMPLATE_SECONDS, MAX_TEMPLATE_OUTPUT, MAX_TEMPLATE_MEMORY)
+    return subprocess.Popen(
+        [sys.executable, "-P", _WORKER, *map(str, limits)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        # Ctrl-C at the terminal is the server's to handle.
+        start_new_session=True,
+    )

@@ -1,0 +1,104 @@
+"""The process that renders templates: a JSON line in, a JSON line out.
+
+Jinja's sandbox keeps a template away from Python, but not from `9 ** 9 ** 9` or a string that
+doubles for ever. Only the kernel can stop those, so they run here. This file is run as a script
+and imports nothing of Tiller's, to start quickly after a template has got it killed.
+"""
+
+import json
+import resource
+import signal
+import sys
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2.ext import Extension, loopcontrols
+from jinja2.nodes import Node
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+
+class OutputTooLong(Exception):
+    pass
+
+
+class GenerationTag(Extension):
+    """`{% generation %}` marks text for training. Here it only renders its body."""
+
+    tags = {"generation"}  # noqa: RUF012 (Jinja declares it as an instance attribute)
+
+    def parse(self, parser: Parser) -> list[Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+class Environment(ImmutableSandboxedEnvironment):
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        # llama.cpp lets templates keep lists, and each rendering has its own copy of the data.
+        keeps_a_list = isinstance(obj, list) and attr in ("append", "pop")
+        return keeps_a_list or super().is_safe_attribute(obj, attr, value)
+
+
+def raise_exception(message: str) -> NoReturn:
+    raise jinja2.TemplateError(message)
+
+
+def strftime_now(pattern: str) -> str:
+    return datetime.now().strftime(pattern)
+
+
+def tojson(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    """Jinja's own filter escapes HTML and sorts keys; models were trained on plain json.dumps."""
+    return json.dumps(value, ensure_ascii=ensure_ascii, **options)
+
+
+@lru_cache(maxsize=32)
+def compile_template(source: str) -> jinja2.Template:
+    environment = Environment(
+        trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, GenerationTag]
+    )
+    environment.filters["tojson"] = tojson
+    environment.globals.update(raise_exception=raise_exception, strftime_now=strftime_now)
+    return environment.from_string(source)
+
+
+def render(source: str, variables: dict[str, Any], max_output: int) -> str:
+    dates = {"date_string": strftime_now("%d %b %Y"), "datetime": strftime_now("%b %d %Y")}
+    output = bytearray()
+    for piece in compile_template(source).generate(dates | variables):
+        output += piece.encode()
+        if len(output) > max_output:
+            raise OutputTooLong
+    return output.decode()
+
+
+def answer(request: bytes, max_output: int) -> dict[str, str]:
+    try:
+        return {"text": render(**json.loads(request), max_output=max_output)}
+    except OutputTooLong:
+        return {"limit": "output"}
+    except MemoryError:
+        return {"limit": "memory"}
+    except jinja2.TemplateSyntaxError as error:
+        return {"error": f"line {error.lineno}: {error.message}"[:500]}
+    except Exception as error:  # A template can raise whatever Python can.
+        return {"error": str(error)[:500]}
+
+
+def main(seconds: float, max_output: int, max_memory: int) -> None:
+    if sys.platform == "linux":  # macOS does not enforce this limit; the timer bounds it there.
+        inherited, _ = resource.getrlimit(resource.RLIMIT_AS)
+        if inherited == resource.RLIM_INFINITY or inherited > max_memory:
+            resource.setrlimit(resource.RLIMIT_AS, (max_memory, max_memory))
+    for request in sys.stdin.buffer:
+        # Processor time, so that a busy machine fails no honest template. SIGPROF kills.
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        reply = answer(request, max_output)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))

@@ -1,0 +1,119 @@
+"""Prompts to tokens: one BOS, stated limits, and control tokens only where they are meant."""
+
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
+from typing import Any
+
+from tiller.guards.limits import MAX_PROMPT_BYTES, MAX_PROMPT_TOKENS, MIB
+from tiller.llama import Vocabulary
+from tiller.prompts.errors import PromptError, PromptTooLarge
+from tiller.prompts.markers import any_of
+from tiller.settings import Prompt
+
+# Put inside a marker that a user typed, it carries that fact through any template. Made of
+# Unicode's noncharacters, which no filter changes, and random, so that no text holds it.
+_SHIELD = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(12))
+# llama.cpp's time grows with the square of the markers in one text.
+_MARKERS_PER_CALL = 512
+
+
+class Tokenizer:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        control = any_of(vocabulary.control_tokens)
+        self._control_start = re.compile(f"(?={control}).", re.DOTALL)
+        self._unshielded_control = re.compile(f"({control})(?!{_SHIELD})")
+        self._markers = {
+            True: re.compile(any_of(vocabulary.control_tokens | vocabulary.user_defined_tokens)),
+            False: re.compile(any_of(vocabulary.user_defined_tokens)),
+        }
+
+    def prompt(self, prompt: Prompt, *, parse_special: bool = True) -> list[int]:
+        """A prompt that the client formatted. It gets BOS if it starts with text."""
+        tokens = self.tokenize(prompt, parse_special=parse_special)
+        starts_with_text = isinstance(prompt, str) or (prompt and isinstance(prompt[0], str))
+        return self._with_bos(tokens) if starts_with_text else tokens
+
+    def tokenize(self, prompt: Prompt, *, parse_special: bool = True) -> list[int]:
+        """Text, token ids or a mix of them, with nothing added."""
+        parts = [prompt] if isinstance(prompt, str) else prompt
+        _check_count(len(parts))
+        check_size(part for part in parts if isinstance(part, str))
+        tokens: list[int] = []
+        for part in parts:
+            if isinstance(part, str):
+                self._extend(tokens, part, parse_special)
+            elif part in self._vocabulary:
+                tokens.append(part)
+            else:
+                raise PromptError(
+                    f"Token {part} is not in the vocabulary of {self._vocabulary.size} tokens."
+                )
+        _check_count(len(tokens))
+        return tokens
+
+    def shield(self, value: Any) -> Any:
+        """Mark the markers in a JSON value as typed, before a template sees it."""
+        match value:
+            case str():
+                return self._control_start.sub(rf"\g<0>{_SHIELD}", value)
+            case list():
+                return [self.shield(item) for item in value]
+            case dict():
+                return {self.shield(key): self.shield(item) for key, item in value.items()}
+        return value
+
+    def rendered(self, shielded: str) -> tuple[str, list[int]]:
+        """The text and the tokens of a template's output, in which typed markers stay text."""
+        text = shielded.replace(_SHIELD, "")
+        check_size([text])
+        tokens: list[int] = []
+        for run, is_typed in self._runs(shielded):
+            self._extend(tokens, run, parse_special=not is_typed)
+        bos = self._vocabulary.bos
+        if self._vocabulary.add_bos and bos is not None:
+            text = text.removeprefix(self._vocabulary.detokenize([bos]))
+        return text, self._with_bos(tokens)
+
+    def _runs(self, shielded: str) -> Iterator[tuple[str, bool]]:
+        """Cut out the stretches between two control tokens that hold a typed marker.
+
+        llama.cpp tokenizes such stretches one by one anyway, so the cuts change nothing else.
+        """
+        pieces = self._unshielded_control.split(shielded) if _SHIELD in shielded else [shielded]
+        start = 0
+        for index, piece in enumerate(pieces):
+            if _SHIELD in piece:
+                yield "".join(pieces[start:index]), False
+                swallows_space = index > 0 and len(self.tokenize(pieces[index - 1] + "\n")) == 1
+                typed = piece.lstrip(" \t\n\r\f\v") if swallows_space else piece
+                yield typed.replace(_SHIELD, ""), True
+                start = index + 1
+        yield "".join(pieces[start:]), False
+
+    def _extend(self, tokens: list[int], text: str, parse_special: bool) -> None:
+        markers = self._markers[parse_special].finditer(text)
+        cuts = (
+            match.start() for match in islice(markers, _MARKERS_PER_CALL, None, _MARKERS_PER_CALL)
+        )
+        for start, end in pairwise([0, *cuts, len(text)] if text else []):
+            tokens += self._vocabulary.tokenize(text[start:end], parse_special=parse_special)
+            _check_count(len(tokens))
+
+    def _with_bos(self, tokens: list[int]) -> list[int]:
+        bos = self._vocabulary.bos
+        if bos is None or not self._vocabulary.add_bos or tokens[:1] == [bos]:
+            return tokens
+        return [bos, *tokens]
+
+
+def check_size(texts: Iterable[str]) -> None:
+    if sum(len(text.encode()) for text in texts) > MAX_PROMPT_BYTES:
+        raise PromptTooLarge(f"The prompt is over the limit of {MAX_PROMPT_BYTES / MIB:g} MiB.")
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_PROMPT_TOKENS:
+        raise PromptTooLarge(f"The prompt is over the limit of {MAX_PROMPT_TOKENS} tokens.")
