@@ -1,0 +1,75 @@
+"""Who may call the API: origins and keys. Also where failures become responses."""
+
+from collections.abc import Collection
+from urllib.parse import quote
+
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tiller.api.errors import ApiError, as_api_error
+from tiller.guards import KeyRing, is_same_origin, limit_body, origin_allowed
+
+PUBLIC_PATHS = ("/health", "/v1/health")
+
+
+class Cors(CORSMiddleware):
+    def __init__(self, app: ASGIApp, origins: Collection[str]) -> None:
+        super().__init__(
+            app,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            allow_credentials=True,
+            allow_private_network=True,
+        )
+        self._origins = origins
+
+    def is_allowed_origin(self, origin: str) -> bool:
+        return origin_allowed(origin, self._origins)
+
+
+class Gate:
+    def __init__(self, app: ASGIApp, keys: KeyRing, origins: Collection[str]) -> None:
+        self._app = app
+        self._keys = keys
+        self._origins = origins
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        request = Request(scope)
+        try:
+            self._check_origin(request)
+            request.state.key_name = await self._key_name(request)
+            await self._app(scope, limit_body(scope, receive), send)
+        except ClientDisconnect:
+            # Nobody reads this, but the server and its log expect a status: nginx's.
+            await ApiError(499, "The client left.").response()(scope, receive, send)
+        except Exception as error:
+            await as_api_error(error).response()(scope, receive, send)
+
+    def _check_origin(self, request: Request) -> None:
+        """CORS only hides the answer: a foreign page's plain POST would still be run."""
+        origin = request.headers.get("origin")
+        if origin and not (
+            origin_allowed(origin, self._origins) or is_same_origin(request.headers)
+        ):
+            raise ApiError(403, f"The origin {origin} is not allowed; see --cors-origins.")
+
+    async def _key_name(self, request: Request) -> str:
+        path = request.scope["path"]
+        root = request.scope.get("root_path", "")
+        if not self._keys or path in PUBLIC_PATHS or path.removeprefix(root) in PUBLIC_PATHS:
+            return ""
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        key = bearer.strip() if scheme.lower() == "bearer" else request.headers.get("x-api-key", "")
+        name = await self._keys.verify(key)
+        if name is None:
+            raise ApiError(401, "Invalid API Key")
+        return name
+
+
+def owner_of(request: Request) -> str:
+    """Whose cached prefixes a request may use. The header can only narrow the key's scope."""
+    name = quote(request.state.key_name, safe="")
+    return f"{name}/{request.headers.get('x-tiller-person', '')}"

@@ -1,0 +1,35 @@
+"""The API as an ASGI application."""
+
+from concurrent.futures import Future
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+
+from tiller.api import chat_completions, completion, metrics, status, text_completions, tokens
+from tiller.api.access import Cors, Gate
+from tiller.api.errors import respond_with_error
+from tiller.api.openapi import ERROR_RESPONSES, complete_description
+from tiller.api.service import ApiOptions, Loader
+from tiller.engine import Engine
+
+
+def create_app(engine: Future[Engine], options: ApiOptions) -> FastAPI:
+    """Routes answer 503 until `engine` is loaded. The caller closes it, and checks the Host."""
+    app = FastAPI(
+        title="Tiller",
+        version=version("tiller"),
+        description="llama.cpp's and OpenAI's completion APIs, with classifier-free guidance.",
+        responses=ERROR_RESPONSES,
+        # FastAPI's own pages load their scripts from a CDN.
+        docs_url=None,
+        redoc_url=None,
+        exception_handlers={HTTPException: respond_with_error},
+    )
+    app.state.loader = Loader(engine, options)
+    for routes in (completion, text_completions, chat_completions, tokens, status, metrics):
+        app.include_router(routes.router)
+    app.add_middleware(Gate, keys=options.keys, origins=options.cors_origins)
+    app.add_middleware(Cors, origins=options.cors_origins)
+    complete_description(app.openapi(), needs_key=bool(options.keys))
+    return app

@@ -1,0 +1,186 @@
+"""The fields of each request beside the generation settings, and how a body is read."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from tiller.api.errors import ApiError
+from tiller.guards import limits, parse_json
+from tiller.prompts import MODEL_TEMPLATE, Definition
+from tiller.settings import Prompt, SettingError
+
+MAX_RESPONSE_FIELDS = 256
+
+
+class Body(BaseModel, strict=True):
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+    @classmethod
+    def read(cls, data: bytes) -> tuple[Self, dict[str, Any]]:
+        """The checked fields, and the whole object, in which the settings are."""
+        fields = parse_json(data)
+        if not isinstance(fields, dict):
+            raise ApiError(400, "The request body must be a JSON object.")
+        try:
+            return cls.model_validate(fields), fields
+        except ValidationError as error:
+            # Of a union's complaints, the deepest is about the form that the client meant.
+            deepest = max(error.errors(include_input=False), key=lambda item: len(item["loc"]))
+            name = ".".join(map(str, deepest["loc"]))
+            raise SettingError(name, deepest["msg"].removeprefix("Value error, ")) from None
+
+
+def several_prompts(value: Any) -> bool:
+    """A list with no token id at its top is a list of prompts."""
+    return isinstance(value, list) and bool(value) and int not in map(type, value)
+
+
+_ONE_PROMPT = [
+    {"type": "string"},
+    {"type": "array", "items": {"type": ["integer", "string"]}},
+    {"type": "object", "properties": {"prompt_string": {"type": "string"}}},
+]
+Prompts = Annotated[
+    list[Prompt],
+    Field(max_length=limits.MAX_COMPLETIONS),
+    BeforeValidator(lambda value: value if several_prompts(value) else [value]),
+    WithJsonSchema({"anyOf": [*_ONE_PROMPT, {"type": "array", "items": {"anyOf": _ONE_PROMPT}}]}),
+]
+Count = Annotated[int, Field(ge=1, le=limits.MAX_COMPLETIONS)]
+TopCount = Annotated[int, Field(ge=0, le=limits.MAX_N_PROBS)]
+
+
+class GenerationBody(Body):
+    n: Count = Field(default=1, description="Completions for each prompt.")
+    n_cmpl: Count | None = Field(default=None, description="llama.cpp's name for n; it wins.")
+    return_progress: bool = Field(default=False, description="Stream prompt_progress events.")
+    timings_per_token: bool = Field(default=False, description="Put timings in every event.")
+
+    @property
+    def copies(self) -> int:
+        return self.n_cmpl or self.n
+
+
+class PromptBody(GenerationBody):
+    prompt: Prompts = Field(description="Text, token ids, a mix of both, or a list of prompts.")
+    logprobs: TopCount | None = Field(default=None, description="Alias of n_probs.")
+
+
+class CompletionBody(PromptBody):
+    return_tokens: bool = Field(default=False, description="Fill `tokens` in the final object.")
+    response_fields: list[str] = Field(
+        default=[],
+        max_length=MAX_RESPONSE_FIELDS,
+        description="Answer with these keys only; a/b picks a nested one.",
+    )
+
+
+class StreamOptions(Body):
+    include_usage: bool = False
+
+
+class NamedSchema(Body):
+    definition: dict[str, Any] = Field(default={}, alias="schema")
+
+
+class ResponseFormat(NamedSchema):
+    type: Literal["text", "json_object", "json_schema"] = "text"
+    json_schema: NamedSchema | None = None
+
+    @property
+    def constraint(self) -> dict[str, Any]:
+        """The generation settings that this format stands for."""
+        return {} if self.type == "text" else {"json_schema": (self.json_schema or self).definition}
+
+
+class OpenAiBody(GenerationBody):
+    stream_options: StreamOptions = StreamOptions()
+    response_format: ResponseFormat = ResponseFormat()
+
+
+class TextCompletionBody(PromptBody, OpenAiBody):
+    echo: bool = Field(default=False, description="Put the prompt before the completion.")
+    suffix: Literal[""] = Field(default="", description="Filling in the middle is not supported.")
+    best_of: int = Field(default=1, description="Not supported beyond n.")
+
+
+def _text_of(content: Any) -> Any:
+    if not isinstance(content, list):
+        return content
+    for part in content:
+        if not isinstance(part, dict) or type(part.get("text")) is not str:
+            raise ValueError('only parts like {"type": "text", "text": "..."} are supported')
+    return "\n".join(part["text"] for part in content)
+
+
+class TextPart(Body):
+    type: Literal["text"]
+    text: str
+
+
+class ChatMessage(Body, extra="allow"):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: Annotated[
+        str, BeforeValidator(_text_of, json_schema_input_type=str | list[TextPart] | None)
+    ] = ""
+
+    def for_template(self) -> dict[str, Any]:
+        return self.model_dump() | {"role": "system" if self.role == "developer" else self.role}
+
+
+class ConversationBody(Body):
+    messages: list[ChatMessage] = Field(
+        min_length=1, max_length=limits.MAX_MESSAGES, fail_fast=True
+    )
+    template: str | Definition = Field(
+        default=MODEL_TEMPLATE, description="An id from /props, or a whole definition."
+    )
+    chat_template_kwargs: dict[str, Any] = Field(default={}, description="Template variables.")
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = Field(
+        default=None, description="By default, a final assistant message is continued."
+    )
+    fit: bool = Field(default=False, description="Drop old turns until every branch fits.")
+    first_message: int = Field(
+        default=0, ge=0, description="Start here, counting the messages that are not system ones."
+    )
+
+
+class ChatCompletionBody(ConversationBody, OpenAiBody):
+    logprobs: bool = False
+    top_logprobs: TopCount | None = None
+    reasoning_format: Literal["auto", "none", "deepseek", "deepseek-legacy"] | None = Field(
+        default=None, description="`none` leaves thinking in the content."
+    )
+    tool_choice: Any = Field(default="auto", description="Only auto and none are supported.")
+
+    @field_validator("tool_choice")
+    @classmethod
+    def _demands_no_call(cls, choice: Any) -> Any:
+        if choice not in ("auto", "none"):
+            raise ValueError("Tiller does not make tool calls, so it must be 'auto' or 'none'")
+        return choice
+
+
+class TokenizeBody(Body):
+    content: Prompt = ""
+    add_special: bool = False
+    parse_special: bool = True
+    with_pieces: bool = False
+
+
+class DetokenizeBody(Body):
+    tokens: list[int] = Field(default=[], max_length=limits.MAX_PROMPT_TOKENS, fail_fast=True)

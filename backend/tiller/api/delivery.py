@@ -1,0 +1,139 @@
+"""Runs a request and delivers its answer, whole or as a stream, for as long as the client stays."""
+
+import asyncio
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from pydantic_core import to_json
+from sse_starlette import EventSourceResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from tiller.api.access import owner_of
+from tiller.api.details import Json
+from tiller.api.errors import ApiError, as_api_error
+from tiller.api.service import Service
+from tiller.engine import Event, Generation, PromptScores, Request, Result, Text, Token
+from tiller.guards.limits import MAX_STALL_SECONDS
+from tiller.sampling import Odds
+
+# At DEBUG it logs every event, which is the user's text.
+logging.getLogger("sse_starlette").setLevel(logging.INFO)
+
+
+@dataclass(frozen=True)
+class Output:
+    """All of one completion."""
+
+    result: Result
+    tokens: list[Token] = field(default_factory=list)
+    prompt_odds: list[Odds] = field(default_factory=list)
+
+    @property
+    def text(self) -> str:
+        return "".join(token.content for token in self.tokens)
+
+
+class Exchange(ABC):
+    """One route's side of a request: what to generate, and how to write it.
+
+    It is made in a thread from the service, the body and the owner, and raises for a bad body.
+    """
+
+    requests: list[Request]
+    ping_seconds = 0
+    last_event = b""
+
+    @abstractmethod
+    def chunks(self, event: Event) -> Iterator[Json]:
+        """What a stream sends for this event."""
+
+    @abstractmethod
+    def whole(self, outputs: list[Output]) -> Json | list[Json]:
+        """The answer without a stream."""
+
+
+async def deliver(
+    http: HttpRequest, service: Service, plan: Callable[[Service, bytes, str], Exchange]
+) -> Response:
+    exchange = await run_in_threadpool(plan, service, await http.body(), owner_of(http))
+    generation = await service.engine.submit(exchange.requests)
+    if exchange.requests[0].settings.stream:
+        return _Stream(generation, exchange)
+    with generation:
+        collecting = asyncio.create_task(_collect(generation, len(exchange.requests)))
+        # The body has been read, so the next message can only be a disconnect.
+        leaving = asyncio.ensure_future(http.receive())
+        try:
+            done, _ = await asyncio.wait([collecting, leaving], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            collecting.cancel()
+            leaving.cancel()
+    if collecting not in done:
+        raise ClientDisconnect
+    outputs = collecting.result()
+    return await run_in_threadpool(lambda: json_response(exchange.whole(outputs)))
+
+
+def json_response(content: Json | list[Json]) -> Response:
+    return Response(to_json(content, inf_nan_mode="null"), media_type="application/json")
+
+
+async def _collect(generation: Generation, count: int) -> list[Output]:
+    tokens: list[list[Token]] = [[] for _ in range(count)]
+    prompt_odds: dict[int, list[Odds]] = {}
+    results: dict[int, Result] = {}
+    async for event in generation:
+        match event:
+            case Text():
+                tokens[event.index] += event.tokens
+            case PromptScores():
+                prompt_odds[event.index] = event.odds
+            case Result():
+                results[event.index] = event
+    return [Output(results[i], tokens[i], prompt_odds.get(i, [])) for i in range(count)]
+
+
+def _event(data: Json) -> bytes:
+    return b"data: " + to_json(data, inf_nan_mode="null") + b"\n\n"
+
+
+class _Stream(EventSourceResponse):
+    def __init__(self, generation: Generation, exchange: Exchange) -> None:
+        self._generation = generation
+        self._ended = False
+        super().__init__(
+            self._events(exchange),
+            headers={"Cache-Control": "no-cache"},
+            ping=exchange.ping_seconds,
+            sep="\n",
+            send_timeout=MAX_STALL_SECONDS,
+        )
+
+    async def _events(self, exchange: Exchange) -> AsyncIterator[bytes]:
+        try:
+            async for event in self._generation:
+                for chunk in exchange.chunks(event):
+                    yield _event(chunk)
+            if exchange.last_event:
+                yield exchange.last_event
+        except Exception as error:
+            yield _event(as_api_error(error).body)
+        self._ended = True
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_or_explain(message: Message) -> None:
+            # At shutdown the stream is closed politely, and a cut reply would pass for whole.
+            if message.get("more_body") is False and not self._ended:
+                message["body"] = _event(ApiError(503, "The server is shutting down.").body)
+            await send(message)
+
+        # The timeout is a client that has stopped reading.
+        with self._generation, suppress(TimeoutError):
+            await super().__call__(scope, receive, send_or_explain)

@@ -1,0 +1,111 @@
+"""The parts of an answer that several routes share: probabilities, traces, timings."""
+
+import codecs
+import math
+from dataclasses import asdict
+from typing import Any
+
+from tiller.engine import Progress, Result, Timings, Token
+from tiller.llama import Vocabulary
+from tiller.sampling import Alternative, Odds, Trace
+from tiller.settings import GenerationSettings
+
+Json = dict[str, Any]
+
+
+def label(vocabulary: Vocabulary, token: int) -> str:
+    """A token's text, with part of a character written as escapes."""
+    return vocabulary.piece(token).decode(errors="backslashreplace")
+
+
+def _whole_characters(piece: bytes) -> str:
+    try:
+        return codecs.getincrementaldecoder("utf-8")().decode(piece)
+    except UnicodeDecodeError as error:
+        return piece[: error.start].decode()
+
+
+def _legacy_label(piece: bytes) -> str:
+    prefix = "byte: " if len(piece) == 1 and not piece.isascii() else ""
+    return prefix + piece.decode(errors="backslashreplace")
+
+
+def odds_entry(vocabulary: Vocabulary, odds: Odds, *, top: int, linear: bool = False) -> Json:
+    """One token and its `top` best rivals, in the shape that llama.cpp and OpenAI share."""
+
+    def candidate(token: int, logprob: float) -> Json:
+        piece = vocabulary.piece(token)
+        value = {"prob": math.exp(logprob)} if linear else {"logprob": logprob}
+        return {"id": token, "token": _whole_characters(piece), "bytes": list(piece), **value}
+
+    rivals = [candidate(*rival) for rival in odds.top[:top]]
+    return candidate(odds.token, odds.logprob) | {"top_probs" if linear else "top_logprobs": rivals}
+
+
+def completion_probabilities(
+    vocabulary: Vocabulary, tokens: list[Token], settings: GenerationSettings
+) -> list[Json]:
+    """Today's entries, each with the two keys of 2024 beside its own."""
+    return [
+        odds_entry(vocabulary, odds, top=settings.n_probs, linear=settings.post_sampling_probs)
+        | {
+            "content": token.content,
+            "probs": [
+                {"tok_str": _legacy_label(vocabulary.piece(rival)), "prob": math.exp(logprob)}
+                for rival, logprob in odds.top
+            ],
+        }
+        for token in tokens
+        if (odds := token.choice.odds)
+    ]
+
+
+def traces(vocabulary: Vocabulary, tokens: list[Token], settings: GenerationSettings) -> Json:
+    """The `cfg_trace` key, if it was asked for."""
+
+    def named(token: int) -> Json:
+        return {"id": token, "token": label(vocabulary, token)}
+
+    def alternatives(best: list[Alternative]) -> list[Json]:
+        return [named(a.token) | {"p_main": a.p_main, "p_guided": a.p_guided} for a in best]
+
+    def entry(token: Token, trace: Trace) -> Json:
+        return named(token.choice.token) | {
+            "content": token.content,
+            "p_main": trace.p_main,
+            "p_branches": trace.p_branches,
+            "p_guided": trace.p_guided,
+            "guided": trace.guided,
+            "changed": trace.changed,
+            "before": alternatives(trace.before),
+            "after": alternatives(trace.after),
+        }
+
+    if not settings.cfg_trace:
+        return {}
+    return {"cfg_trace": [entry(token, trace) for token in tokens if (trace := token.choice.trace)]}
+
+
+def outcome(result: Result) -> Json:
+    """What Tiller adds to the end of every completion."""
+    return {"seed": result.seed, "cfg_summary": asdict(result.guidance)}
+
+
+def progress(event: Progress) -> Json:
+    keys = ("total", "cache", "processed", "time_ms")
+    return {"prompt_progress": {key: getattr(event, key) for key in keys}}
+
+
+def timings(measured: Timings) -> Json:
+    def rates(name: str, count: int, milliseconds: float) -> Json:
+        known = count > 0 and milliseconds > 0
+        return {
+            f"{name}_per_token_ms": milliseconds / count if known else 0.0,
+            f"{name}_per_second": 1000 * count / milliseconds if known else 0.0,
+        }
+
+    return (
+        asdict(measured)
+        | rates("prompt", measured.prompt_n + measured.cfg_prompt_n, measured.prompt_ms)
+        | rates("predicted", measured.predicted_n - 1, measured.predicted_ms)
+    )

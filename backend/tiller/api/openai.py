@@ -1,0 +1,124 @@
+"""What OpenAI's two completion routes share: the envelope, usage and the stream's order."""
+
+import secrets
+import time
+from abc import abstractmethod
+from collections.abc import Iterator
+
+from tiller.api import details
+from tiller.api.bodies import OpenAiBody
+from tiller.api.delivery import Exchange, Output
+from tiller.api.details import Json
+from tiller.api.planning import copies
+from tiller.api.service import Service
+from tiller.engine import Event, Progress, Request, Result, Text
+
+
+def openai_fields(body: OpenAiBody, fields: Json, top_logprobs: int | None) -> Json:
+    """The body's fields as generation settings. A full context is never shifted here."""
+    fields = fields | body.response_format.constraint | {"context_shift": False}
+    if top_logprobs is not None:
+        # OpenAI's 0 still asks for the chosen token's own value.
+        fields |= {"n_probs": max(top_logprobs, 1), "post_sampling_probs": False}
+    return fields
+
+
+class OpenAiExchange(Exchange):
+    ping_seconds = 30
+    last_event = b"data: [DONE]\n\n"
+    whole_object: str
+    chunk_object: str
+
+    def __init__(
+        self,
+        service: Service,
+        body: OpenAiBody,
+        requests: list[Request],
+        owner: str,
+        top_logprobs: int | None,
+    ) -> None:
+        self.requests = copies(requests, body, owner)
+        self.vocabulary = service.vocabulary
+        self.settings = requests[0].settings
+        self.top = self.settings.n_probs if top_logprobs is None else top_logprobs
+        self._body = body
+        self._results: list[Result] = []
+        self._envelope = {
+            "id": f"chatcmpl-{secrets.token_hex(16)}",
+            "created": int(time.time()),
+            "model": service.name,
+            "system_fingerprint": service.build,
+        }
+
+    @abstractmethod
+    def whole_choice(self, output: Output) -> Json:
+        """A choice's own keys in the answer without a stream."""
+
+    @abstractmethod
+    def partial_choices(self, event: Event) -> Iterator[Json]:
+        """A choice's own keys in each chunk for this event. After a result, the last ends it."""
+
+    def chunks(self, event: Event) -> Iterator[Json]:
+        common = {"index": event.index, "logprobs": None, "finish_reason": None}
+        choices = [common | choice for choice in self.partial_choices(event)]
+        if not choices:
+            return
+        *earlier, last = choices
+        extra: Json = {}
+        match event:
+            case Progress():
+                extra = details.progress(event)
+            case Text():
+                last |= details.traces(self.vocabulary, event.tokens, self.settings)
+                if self._body.timings_per_token:
+                    extra = {"timings": details.timings(event.timings)}
+            case Result():
+                last |= _ending(event)
+                self._results.append(event)
+        yield from (self._chunk([choice]) for choice in earlier)
+        if len(self._results) < len(self.requests):
+            yield self._chunk([last]) | extra
+        else:
+            yield from self._closing(self._chunk([last]))
+
+    def whole(self, outputs: list[Output]) -> Json:
+        choices = [
+            {"index": output.result.index, "logprobs": None}
+            | self.whole_choice(output)
+            | details.traces(self.vocabulary, output.tokens, self.settings)
+            | _ending(output.result)
+            for output in outputs
+        ]
+        totals = self._totals([output.result for output in outputs])
+        return self._envelope | {"object": self.whole_object, "choices": choices} | totals
+
+    def _chunk(self, choices: list[Json]) -> Json:
+        return self._envelope | {"object": self.chunk_object, "choices": choices}
+
+    def _closing(self, last: Json) -> Iterator[Json]:
+        totals = self._totals(self._results)
+        if self._body.stream_options.include_usage:
+            yield last
+            yield self._chunk([]) | totals
+        elif self.chunk_object == "text_completion":
+            yield last | totals
+        else:
+            yield last | {"timings": totals["timings"]}
+
+    def _totals(self, results: list[Result]) -> Json:
+        """Like OpenAI, count a prompt once however many choices it has."""
+        firsts = [result for result in results if result.index % self._body.copies == 0]
+        prompt = sum(result.prompt_length for result in firsts)
+        completion = sum(len(result.tokens) for result in results)
+        usage = {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "prompt_tokens_details": {"cached_tokens": sum(r.timings.cache_n for r in firsts)},
+        }
+        return {"usage": usage, "timings": details.timings(firsts[0].timings)}
+
+
+def _ending(result: Result) -> Json:
+    reason = "length" if result.stop_type == "limit" else "stop"
+    return {"finish_reason": reason} | details.outcome(result)

@@ -1,0 +1,72 @@
+"""The OpenAPI description. Routes read their own bodies, so their schemas are attached here."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from tiller.api.access import PUBLIC_PATHS
+from tiller.api.bodies import Body
+from tiller.api.details import Json
+from tiller.settings import request_schema
+
+
+class Error(BaseModel, extra="allow"):
+    code: int
+    message: str
+    type: str
+
+
+class ErrorResponse(BaseModel):
+    error: Error
+
+
+ERROR_RESPONSES: dict[int | str, Json] = {
+    "4XX": {"model": ErrorResponse, "description": "The request is at fault."},
+    "5XX": {"model": ErrorResponse, "description": "Loading, busy, switched off or failed."},
+}
+
+
+def accepts(body: type[Body], *, with_settings: bool = False) -> Json:
+    schemas = [request_schema()] if with_settings else []
+    schemas.append(body.model_json_schema())
+    definitions = {
+        name: part for schema in schemas for name, part in schema.get("$defs", {}).items()
+    }
+    properties = {name: part for schema in schemas for name, part in schema["properties"].items()}
+    schema = {
+        "type": "object",
+        "required": schemas[-1].get("required", []),
+        "properties": _inlined(properties, definitions),
+    }
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+def generates(body: type[Body]) -> Json:
+    streamed: Json = {"200": {"content": {"text/event-stream": {}}}}
+    return accepts(body, with_settings=True) | {"responses": streamed}
+
+
+def complete_description(description: Json, *, needs_key: bool) -> None:
+    """Say which operations take a key, which FastAPI cannot see in a middleware."""
+    if not needs_key:
+        return
+    description["components"]["securitySchemes"] = {
+        "bearer": {"type": "http", "scheme": "bearer"},
+        "header": {"type": "apiKey", "in": "header", "name": "X-Api-Key"},
+    }
+    for path, operations in description["paths"].items():
+        for operation in operations.values():
+            if path not in PUBLIC_PATHS:
+                operation["security"] = [{"bearer": []}, {"header": []}]
+
+
+def _inlined(schema: Any, definitions: Json) -> Any:
+    """References to `$defs` would point nowhere from inside the description."""
+    if isinstance(schema, list):
+        return [_inlined(item, definitions) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if "$ref" in schema:
+        rest = {key: value for key, value in schema.items() if key != "$ref"}
+        return _inlined(definitions[schema["$ref"].rpartition("/")[2]] | rest, definitions)
+    return {key: _inlined(value, definitions) for key, value in schema.items()}

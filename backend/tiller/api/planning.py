@@ -1,0 +1,108 @@
+"""From a request's body to the engine's requests. This tokenizes, so it runs in a thread."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from tiller.api.bodies import ConversationBody, GenerationBody, PromptBody, several_prompts
+from tiller.api.service import Service
+from tiller.engine import Request
+from tiller.guards.limits import MAX_COMPLETIONS
+from tiller.prompts import Branches, Conversation, Format, PromptError
+from tiller.settings import GenerationSettings, Prompt, SettingError, parse_settings
+
+
+@contextmanager
+def about(field: str) -> Iterator[None]:
+    """Name the field that a prompt's fault is in."""
+    try:
+        yield
+    except PromptError as error:
+        raise SettingError(field, str(error)) from None
+
+
+def prompt_requests(service: Service, body: PromptBody, fields: dict[str, Any]) -> list[Request]:
+    """One request for each prompt of a completion route."""
+    if len(body.prompt) * body.copies > MAX_COMPLETIONS:
+        raise SettingError("n", f"times the prompts is over the limit of {MAX_COMPLETIONS}")
+
+    def tokens(field: str, prompt: Prompt) -> list[int]:
+        with about(field):
+            return service.prompts.tokenizer.prompt(prompt)
+
+    def negative_tokens(settings: GenerationSettings) -> list[int]:
+        in_use = settings.cfg_scale != 1 and settings.cfg_negative_prompt
+        return tokens("cfg_negative_prompt", settings.cfg_negative_prompt) if in_use else []
+
+    variants = _settings_by_negative(fields, service.options.defaults, len(body.prompt))
+    negatives = [(settings, negative_tokens(settings)) for settings in variants]
+    weighted = [
+        (tokens("cfg_prompts", row.prompt) if row.prompt else [], row.weight)
+        for row in variants[0].cfg_prompts
+        if row.weight
+    ]
+    return [
+        Request(tokens("prompt", prompt), *negatives[index % len(negatives)], weighted)
+        for index, prompt in enumerate(body.prompt)
+    ]
+
+
+def _settings_by_negative(
+    fields: dict[str, Any], defaults: GenerationSettings, prompts: int
+) -> list[GenerationSettings]:
+    """A list of negative prompts pairs off with a list of prompts."""
+    name = "negative_prompt" if fields.get("cfg_negative_prompt") is None else "cfg_negative_prompt"
+    if not several_prompts(fields.get(name)):
+        return [parse_settings(fields, defaults)]
+    if len(fields[name]) not in (1, prompts):
+        raise SettingError(name, "must be one prompt, or a list as long as the list of prompts")
+    shared = parse_settings(fields | {name: ""}, defaults)
+    return [parse_settings({name: negative}, shared) for negative in fields[name]]
+
+
+def chat_branches(
+    service: Service, body: ConversationBody, settings: GenerationSettings
+) -> Branches:
+    if body.continue_final_message and body.add_generation_prompt:
+        raise SettingError("continue_final_message", "cannot go with add_generation_prompt")
+    wants_prompt = body.add_generation_prompt is not False
+    conversation = Conversation.of(
+        [message.for_template() for message in body.messages],
+        continue_reply=(
+            wants_prompt if body.continue_final_message is None else body.continue_final_message
+        ),
+    )
+    format = Format(
+        service.prompts.definition(body.template),
+        {**service.options.chat_template_kwargs, **body.chat_template_kwargs},
+        add_generation_prompt=wants_prompt or conversation.prefill is not None,
+        allow_thinking=not settings.grammar and settings.json_schema is None,
+    )
+    return service.prompts.build(
+        conversation,
+        format,
+        settings,
+        first_message=body.first_message,
+        fit_to=service.engine.n_ctx if body.fit else None,
+    )
+
+
+def copies(requests: list[Request], body: GenerationBody, owner: str) -> list[Request]:
+    """`n` of each request. A fixed seed counts up, or all copies would be the same."""
+
+    def seeded(settings: GenerationSettings, copy: int) -> GenerationSettings:
+        if settings.seed < 0:
+            return settings
+        return settings.model_copy(update={"seed": settings.seed + copy})
+
+    return [
+        replace(
+            request,
+            settings=seeded(request.settings, copy),
+            owner=owner,
+            report_progress=body.return_progress,
+        )
+        for request in requests
+        for copy in range(body.copies)
+    ]

@@ -1,0 +1,149 @@
+"""The routes that describe the server. None waits for the engine, and none shows user text."""
+
+from fastapi import APIRouter, Request, Response
+
+from tiller.api.access import owner_of
+from tiller.api.delivery import json_response
+from tiller.api.details import Json
+from tiller.api.errors import ApiError
+from tiller.api.service import Loaded, Service
+from tiller.engine import SlotState
+from tiller.prompts import MODEL_TEMPLATE
+from tiller.sampling import SUGGESTED_SCALE
+from tiller.settings import controls
+
+router = APIRouter(tags=["Status"])
+
+_UNSUPPORTED = (
+    "embedding",
+    "embeddings",
+    "infill",
+    "rerank",
+    "reranking",
+    "v1/embeddings",
+    "v1/messages",
+    "v1/rerank",
+    "v1/responses",
+)
+
+
+@router.get("/health")
+@router.get("/v1/health", include_in_schema=False)
+async def health(service: Loaded) -> Response:
+    """200 once the model has loaded, and while the engine lives. It needs no key."""
+    if not service.engine.healthy:
+        raise ApiError(503, "The engine has stopped.")
+    return json_response({"status": "ok"})
+
+
+@router.get("/props")
+async def props(service: Loaded) -> Response:
+    """The default settings, their controls, the chat templates and the model."""
+    options, model, vocabulary = service.options, service.engine.model, service.vocabulary
+    templates = service.prompts.templates
+    return json_response(
+        {
+            "default_generation_settings": service.report(options.defaults),
+            "user_name": options.user_name,
+            "assistant_name": options.assistant_name,
+            "total_slots": service.engine.n_parallel,
+            "model_alias": service.name,
+            "model_path": str(model.path),
+            "model_ftype": model.ftype,
+            "chat_template": templates[MODEL_TEMPLATE].definition.source,
+            "bos_token": "" if vocabulary.bos is None else vocabulary.detokenize([vocabulary.bos]),
+            "eos_token": "" if vocabulary.eos is None else vocabulary.detokenize([vocabulary.eos]),
+            "modalities": {"vision": False, "video": False, "audio": False},
+            "build_info": service.build,
+            "endpoint_slots": options.slots,
+            "endpoint_props": False,
+            "endpoint_metrics": options.metrics,
+            "is_sleeping": False,
+            "controls": controls(),
+            "templates": list(templates.values()),
+            "cfg_suggested_scale": SUGGESTED_SCALE,
+        }
+    )
+
+
+@router.get("/v1/models", tags=["OpenAI"])
+@router.get("/models", include_in_schema=False)
+async def models(service: Loaded) -> Response:
+    """The one model, in OpenAI's shape and in Ollama's."""
+    ollama = {
+        "name": service.name,
+        "model": service.name,
+        "type": "model",
+        "capabilities": ["completion"],
+        "details": {"format": "gguf"},
+    }
+    return json_response({"object": "list", "data": [_model(service)], "models": [ollama]})
+
+
+@router.get("/v1/models/{name:path}", tags=["OpenAI"])
+async def model(name: str, service: Loaded) -> Response:
+    """The model, by its name."""
+    if name not in service.aliases:
+        raise ApiError(404, f"The only model here is {service.name}.")
+    return json_response(_model(service))
+
+
+def _model(service: Service) -> Json:
+    loaded = service.engine.model
+    return {
+        "id": service.name,
+        "aliases": service.aliases,
+        "object": "model",
+        "created": service.started,
+        # Clients recognise the dialect by this.
+        "owned_by": "llamacpp",
+        "meta": {
+            "vocab_type": service.vocabulary.type,
+            "n_vocab": service.vocabulary.size,
+            "n_ctx": service.engine.n_ctx,
+            "n_ctx_train": loaded.n_ctx_train,
+            "n_embd": loaded.n_embd,
+            "n_params": loaded.n_params,
+            "size": loaded.size,
+        },
+    }
+
+
+@router.get("/slots")
+async def slots(request: Request, service: Loaded, fail_on_no_slot: str = "") -> Response:
+    """Which slots are busy, with the progress of the caller's own requests."""
+    if not service.options.slots:
+        raise ApiError(501, "This server was started with --no-slots.")
+    engine = service.engine
+    busy = {state.slot: state for state in engine.slots()}
+    if fail_on_no_slot and len(busy) >= engine.n_parallel:
+        raise ApiError(503, "no slot available")
+    own = {slot: _task(state) for slot, state in busy.items() if state.owner == owner_of(request)}
+    return json_response(
+        [
+            {"id": slot, "n_ctx": engine.n_ctx, "speculative": False, "is_processing": slot in busy}
+            | own.get(slot, {})
+            for slot in range(engine.n_parallel)
+        ]
+    )
+
+
+def _task(state: SlotState) -> Json:
+    settings = state.settings
+    # Numbers and switches only, so that a new text setting cannot leak by being forgotten here.
+    numbers = {name: value for name, value in settings if isinstance(value, int | float)}
+    remaining = settings.n_predict - state.decoded if settings.n_predict >= 0 else -1
+    return {
+        "id_task": state.task,
+        "params": numbers | {"max_tokens": settings.n_predict, "samplers": settings.samplers},
+        "n_prompt_tokens": state.prompt_length,
+        "next_token": [{"has_next_token": True, "n_remain": remaining, "n_decoded": state.decoded}],
+    }
+
+
+async def unsupported(request: Request) -> Response:
+    raise ApiError(501, f"Tiller does not serve {request.url.path}: it completes text and chats.")
+
+
+for _path in _UNSUPPORTED:
+    router.add_api_route(f"/{_path}", unsupported, methods=["POST"], include_in_schema=False)

@@ -1,0 +1,75 @@
+"""The routes that turn text into tokens and back, and generate nothing."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from tiller.api.bodies import ConversationBody, DetokenizeBody, TokenizeBody
+from tiller.api.delivery import json_response
+from tiller.api.openapi import accepts
+from tiller.api.planning import about, chat_branches
+from tiller.api.service import Loaded
+from tiller.settings import parse_settings
+
+router = APIRouter(tags=["llama.cpp"])
+
+
+async def _body(request: Request) -> bytes:
+    return await request.body()
+
+
+RawBody = Annotated[bytes, Depends(_body)]
+
+
+@router.post("/tokenize", openapi_extra=accepts(TokenizeBody))
+def tokenize(service: Loaded, data: RawBody) -> Response:
+    """The tokens of a text."""
+    body, _ = TokenizeBody.read(data)
+    tokenizer = service.prompts.tokenizer
+    encode = tokenizer.prompt if body.add_special else tokenizer.tokenize
+    with about("content"):
+        tokens = encode(body.content, parse_special=body.parse_special)
+    if not body.with_pieces:
+        return json_response({"tokens": tokens})
+    pieces = [{"id": token, "piece": _shown(service.vocabulary.piece(token))} for token in tokens]
+    return json_response({"tokens": pieces})
+
+
+def _shown(piece: bytes) -> str | list[int]:
+    try:
+        return piece.decode()
+    except UnicodeDecodeError:
+        return list(piece)
+
+
+@router.post("/detokenize", openapi_extra=accepts(DetokenizeBody))
+def detokenize(service: Loaded, data: RawBody) -> Response:
+    """The text of some tokens, with markers spelt out."""
+    body, _ = DetokenizeBody.read(data)
+    with about("tokens"):
+        tokens = service.prompts.tokenizer.tokenize([*body.tokens])
+    return json_response({"content": service.vocabulary.detokenize(tokens)})
+
+
+@router.post("/apply-template", openapi_extra=accepts(ConversationBody, with_settings=True))
+def apply_template(service: Loaded, data: RawBody) -> Response:
+    """The text and the tokens of every branch of a conversation."""
+    body, fields = ConversationBody.read(data)
+    branches = chat_branches(service, body, parse_settings(fields, service.options.defaults))
+    negative = branches.negative
+    return json_response(
+        {
+            "prompt": branches.main.text,
+            "tokens": branches.main.tokens,
+            "cfg_negative_prompt": negative and negative.text,
+            "cfg_negative_tokens": negative and negative.tokens,
+            "cfg_prompts": [
+                {"prompt": prompt.text, "tokens": prompt.tokens, "weight": weight}
+                for prompt, weight in branches.weighted
+            ],
+            "stop": service.prompts.definition(body.template).stop,
+            "first_message": branches.first_message,
+            "n_ctx": service.engine.n_ctx,
+            "thinking_open": branches.main.thinking_open,
+        }
+    )
