@@ -1,0 +1,9 @@
+"""Import chats from other programs, and export ours."""
+
+from tiller.chats.exchange.errors import ExchangeError
+from tiller.chats.exchange.markdown import to_markdown
+from tiller.chats.exchange.native import to_json
+from tiller.chats.exchange.reading import read_chats
+from tiller.guards.limits import MAX_IMPORT_BYTES
+
+__all__ = ["MAX_IMPORT_BYTES", "ExchangeError", "read_chats", "to_json", "to_markdown"]

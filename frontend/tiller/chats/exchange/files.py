@@ -1,0 +1,103 @@
+"""From an upload's bytes to JSON records: one document, JSON Lines, or a ZIP of either."""
+
+import io
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from tiller.chats.exchange.errors import ExchangeError, located
+from tiller.guards import JsonError, limits, parse_json
+
+_ZIP_ENTRY_MARK = b"PK\x01\x02"
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
+_BOM = b"\xef\xbb\xbf"
+# The first two alternatives step over what is fine: an escaped backslash and a whole pair.
+_HALF_CHARACTER = re.compile(
+    rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(\\ud[89a-f][\da-f]{2})", re.IGNORECASE
+)
+
+
+class Record(NamedTuple):
+    place: str
+    value: Any
+
+
+def is_zip(data: bytes) -> bool:
+    return data.startswith(b"PK")
+
+
+def unzip(data: bytes) -> Iterator[tuple[str, bytes]]:
+    """Yield the name and the content of each JSON file in the archive."""
+    # Counted in the raw bytes, since opening the archive builds an object for every entry.
+    if data.count(_ZIP_ENTRY_MARK) > limits.MAX_IMPORT_FILES:
+        raise ExchangeError(f"The ZIP is over the limit of {limits.MAX_IMPORT_FILES:,} files.")
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        entries = [entry for entry in archive.infolist() if _is_json_file(entry.filename)]
+        if sum(entry.file_size for entry in entries) > limits.MAX_UNPACKED_BYTES:
+            limit = limits.MAX_UNPACKED_BYTES // limits.MIB
+            raise ExchangeError(f"The ZIP unpacks to more than the limit of {limit} MiB.")
+        for entry in entries:
+            # Only these two methods stop at the size asked for, whatever the entry really holds.
+            if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ExchangeError("The ZIP is not compressed with Deflate; unpack it first.")
+            with archive.open(entry) as file:
+                yield entry.filename, file.read(entry.file_size + 1)
+    except ExchangeError:
+        raise
+    except (zipfile.BadZipFile, zlib.error, EOFError, OverflowError, RuntimeError, ValueError):
+        raise ExchangeError("The ZIP is damaged or has a password.") from None
+
+
+def count_values(data: bytes) -> int:
+    """An upper bound on the objects that parsing would make, found without parsing."""
+    return sum(data.count(mark) for mark in (b",", b"[", b"{"))
+
+
+def read_records(data: bytes) -> Iterator[Record]:
+    """Yield the lines of JSON Lines, the items of an array, or the one object."""
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise ExchangeError("The file is in UTF-16; save it as UTF-8.")
+    # JavaScript programs cut titles in the middle of an emoji, and export the half that is left.
+    data = _HALF_CHARACTER.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
+    if _is_json_lines(data):
+        for number, line in _filled_lines(data):
+            with located(f"line {number}"):
+                value = _parse_line(line)
+            yield Record(f"line {number}", value)
+    elif isinstance(document := parse_json(data), list):
+        yield from (Record(f"chat {number}", item) for number, item in enumerate(document, 1))
+    else:
+        yield Record("", document)
+
+
+def _is_json_file(name: str) -> bool:
+    # macOS adds a "._" file of attributes beside each real one.
+    is_attributes = name.rpartition("/")[2].startswith("._")
+    return name.lower().endswith((".json", ".jsonl")) and not is_attributes
+
+
+def _filled_lines(data: bytes) -> Iterator[tuple[int, bytes]]:
+    for number, found in enumerate(_LINE.finditer(data), 1):
+        if line := found[0].removeprefix(_BOM).strip():
+            yield number, line
+
+
+def _is_json_lines(data: bytes) -> bool:
+    """In one document, no line that starts an object follows a first line that ends one."""
+    lines = (line for _, line in _filled_lines(data))
+    first, second = next(lines, b""), next(lines, b"")
+    if not first:
+        raise ExchangeError("The file is empty.")
+    return first.startswith(b"{") and (
+        second.startswith(b"{") or (first.endswith(b"}") and second[:1] not in b",]}")
+    )
+
+
+def _parse_line(line: bytes) -> Any:
+    try:
+        return parse_json(line)
+    except JsonError as error:
+        raise JsonError(str(error).replace("line 1 column", "column")) from None

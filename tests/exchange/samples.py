@@ -1,0 +1,40 @@
+"""One small chat, written as each program would export it."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+from tiller.chats.exchange import read_chats
+
+SAMPLES = {path.name: path.read_bytes() for path in sorted(Path(__file__).parent.glob("files/*"))}
+
+
+def records_of(name):
+    if name.endswith(".jsonl"):
+        return [json.loads(line) for line in SAMPLES[name].splitlines()]
+    return json.loads(SAMPLES[name])
+
+
+def as_lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records).encode()
+
+
+def read_lines(records):
+    return read_chats(as_lines(records), "upload")
+
+
+def read_document(document):
+    return read_chats(json.dumps(document).encode(), "upload")
+
+
+def zipped(files, method=zipfile.ZIP_DEFLATED):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", method) as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content, method)
+    return buffer.getvalue()
+
+
+def turns(chat):
+    return [(message.role, message.content) for message in chat.thread()]

@@ -1,0 +1,50 @@
+import json
+
+from markdown_it import MarkdownIt
+
+from tests.exchange.samples import SAMPLES, records_of
+from tiller.chats.exchange import read_chats, to_json, to_markdown
+from tiller.chats.records import Chat, Message
+
+
+def sample_chat():
+    return read_chats(SAMPLES["tiller-1.json"], "upload")[0]
+
+
+def test_the_first_format_is_still_what_we_write():
+    assert json.loads(to_json([sample_chat()])) == records_of("tiller-1.json")
+
+
+def test_json_imports_back_whole():
+    chat = sample_chat()
+    chat.messages[1].trace = [{"id": 5, "content": "Ahoy", "p_main": 0.25, "before": []}]
+    chat.messages[2].content = 'line\r\n\u2028"quoted" \\ud83d \x00 😀'
+    chats = [chat, Chat(id="empty", title="No messages yet")]
+
+    assert read_chats(to_json(chats).encode(), "upload") == chats
+
+
+def test_a_reply_exported_while_running_comes_back_interrupted():
+    chat = sample_chat()
+    chat.messages[1].status = "running"
+
+    assert read_chats(to_json([chat]).encode(), "upload")[0].messages[1].status == "interrupted"
+
+
+def test_markdown_shows_the_steering_and_the_thread_in_view():
+    assert to_markdown([sample_chat()]) == (
+        "# Boats\n\n"
+        "- **System prompt:** Be a pirate.\n"
+        "- **Negative prompt:** Be polite.\n"
+        "- **Guidance scale:** 2.5\n\n"
+        "## User\n\nHi, café ⛵\n\n"
+        "## Assistant (boat-1)\n\n> Greet them.\n\nAhoy\n"
+    )
+
+
+def test_a_title_stays_text_and_a_cut_off_code_block_ends_with_its_message():
+    cut_off = Chat(title="<b>*a*\n# b", messages=[Message("1", None, "assistant", "````py\nx = ")])
+    page = MarkdownIt().render(to_markdown([cut_off, sample_chat()]))
+
+    assert "<h1>&lt;b&gt;*a* # b</h1>" in page
+    assert "<h1>Boats</h1>" in page

@@ -1,0 +1,149 @@
+import copy
+import json
+import struct
+import tracemalloc
+import zipfile
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.exchange.samples import SAMPLES, as_lines, records_of, zipped
+from tiller.chats.exchange import ExchangeError, read_chats, to_json, to_markdown
+from tiller.guards import limits
+
+
+def refusal(data):
+    with pytest.raises(ExchangeError) as raised:
+        read_chats(data, "upload")
+    return str(raised.value)
+
+
+def edited(name, old, new):
+    assert old.encode() in SAMPLES[name]
+    return SAMPLES[name].replace(old.encode(), new.encode())
+
+
+FAULTS = [
+    (b" \n", "upload: The file is empty"),
+    (b"Dear diary", "upload: The JSON is not valid"),
+    (b'{"hello": 1}', "holds no chat from"),
+    (SAMPLES["sharegpt.json"].decode().encode("utf-16"), "UTF-16; save it as UTF-8"),
+    (b"[" * 100_000, "nested deeper"),
+    (SAMPLES["sillytavern.jsonl"][:-20], "upload, line 3: The JSON is not valid"),
+    (edited("sillytavern.jsonl", '"Be a pirate."}}', ""), "upload, line 1: The JSON is not"),
+    (edited("sillytavern.jsonl", '"mes":"Ahoy"', '"mes":[]'), 'line 3: The field "mes" should'),
+    (SAMPLES["sillytavern.jsonl"] * 2, "line 4: A second chat starts here"),
+    (edited("llama-ui.jsonl", '"role":"user",', ""), 'line 4: The field "role" is missing'),
+    (edited("llama-ui.jsonl", '"id":"m3"', '"id":"m2"'), 'different messages have the id "m2"'),
+    (edited("chatgpt.json", '"parent": "n1"', '"parent": "n6"'), '1 "Boats": The parents of'),
+    (edited("open-webui.json", '"Arr"', "{}"), 'chat 1 "Boats", message "m3": The field "content"'),
+    (edited("sharegpt.json", '"system", "v', '"cat", "v'), 'chat 2, message 1: "from" is "cat"'),
+    (edited("sharegpt.json", "\n]", ", 3]"), "chat 3: This is no chat from"),
+    (edited("tiller-1.json", '"version": 1', '"version": 2'), "A newer release"),
+    (edited("tiller-1.json", '"parent_id":null', '"parent_id":"2"'), "chat 1, message 1: "),
+    (edited("tiller-1.json", '"current_id":"2"', '"current_id":"9"'), '"current_id" names no'),
+    (edited("tiller-1.json", "1760000003.0", "1e300"), "message 3: A time is out of range"),
+    (zipped({"a.json": SAMPLES["chatgpt.json"], "b.json": "[{"}), "upload, b.json: The JSON"),
+    (zipped({"a.json": SAMPLES["chatgpt.json"]})[:-30], "The ZIP is damaged"),
+    (zipped({"a.json": SAMPLES["chatgpt.json"]}, zipfile.ZIP_BZIP2), "unpack it first"),
+]
+
+
+@pytest.mark.parametrize(("data", "message"), FAULTS, ids=[message for _, message in FAULTS])
+def test_a_refusal_names_the_place_and_the_cause(data, message):
+    assert message in refusal(data)
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ("MAX_IMPORT_BYTES", "The file is over the limit"),
+        ("MAX_UNPACKED_BYTES", "unpacks to more than the limit"),
+        ("MAX_IMPORT_FILES", "limit of 1 files"),
+        ("MAX_IMPORT_VALUES", "limit of 1 JSON values"),
+        ("MAX_IMPORT_MESSAGES", "limit of 1 messages"),
+    ],
+)
+def test_limits_count_over_a_whole_archive(monkeypatch, limit, words):
+    archive = zipped({"a.json": '{"mes": "Hi"}', "b.json": '{"mes": "Ho"}'})
+    assert len(read_chats(archive, "upload")) == 2
+
+    monkeypatch.setattr(limits, limit, 1)
+    assert words in refusal(archive)
+
+
+def test_a_zip_that_lies_about_its_size_is_not_unpacked():
+    archive = bytearray(zipped({"a.json": bytes(64 * limits.MIB)}))
+    size_field = archive.rindex(b"PK\x01\x02") + 24
+    struct.pack_into("<I", archive, size_field, 100)
+
+    tracemalloc.start()
+    try:
+        message = refusal(bytes(archive))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert "damaged" in message
+    assert peak < 2 * limits.MIB
+
+
+def check_read_or_refused(data):
+    """Whatever is accepted is a sound tree that our own formats can carry."""
+    try:
+        chats = read_chats(data, "upload")
+    except ExchangeError as error:
+        assert str(error).startswith("upload") and len(str(error)) < 500
+        return
+    for chat in chats:
+        earlier = {None}
+        for message in chat.messages:
+            assert message.parent_id in earlier and message.id not in earlier
+            earlier.add(message.id)
+        assert chat.current_id in earlier
+    assert read_chats(to_json(chats).encode(), "again") == chats
+    assert to_markdown(chats).startswith("# ")
+
+
+JSON_VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers(-(2**80), 2**80)
+    | st.floats()
+    | st.text(max_size=8)
+    | st.sampled_from(["m1", "m2", "n2", "n6", "root", "system", "session", "running", "1"]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.text(max_size=3), inner),
+    max_leaves=3,
+)
+
+
+def slots(value):
+    keys = value if isinstance(value, dict) else range(len(value))
+    for key in keys:
+        yield value, key
+        if isinstance(value[key], dict | list):
+            yield from slots(value[key])
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@settings(max_examples=150)
+@given(st.data())
+def test_fuzzed_fields(name, data):
+    records = records_of(name)
+    for _ in range(data.draw(st.integers(1, 3))):
+        places = list(slots(records)) or [([None], 0)]
+        holder, key = places[data.draw(st.integers(0, len(places) - 1))]
+        if data.draw(st.booleans()):
+            holder[key] = copy.deepcopy(data.draw(JSON_VALUES))
+        else:
+            del holder[key]
+    check_read_or_refused(as_lines(records) if ".jsonl" in name else json.dumps(records).encode())
+
+
+@settings(max_examples=600)
+@given(st.data(), st.sampled_from([*SAMPLES.values(), *[zipped({"a.json": '{"mes":"Hi"}'})] * 7]))
+def test_fuzzed_bytes(data, sample):
+    start = data.draw(st.integers(0, len(sample)))
+    patch = data.draw(st.binary(max_size=4))
+    end = start + data.draw(st.just(len(patch)) | st.integers(0, 40))
+    check_read_or_refused(sample[:start] + patch + sample[end:])
