@@ -1,0 +1,19 @@
+import pytest
+
+from tests.engine.harness import ModelledContext, Rig
+from tiller.llama import Model, ModelOptions
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_model_path):
+    return Model(ModelOptions(tiny_model_path))
+
+
+@pytest.fixture(scope="session")
+def modelled(tiny_model):
+    def make(n_ctx=128, cells=512, slots=4, speculate=True, **context):
+        vocabulary = tiny_model.vocabulary
+        context = ModelledContext(vocabulary.size, cells, **context)
+        return Rig(context, vocabulary, n_ctx, slots, speculate)
+
+    return make
