@@ -8,7 +8,7 @@ from pydantic import FailFast, Field
 
 from tiller.chats.exchange.errors import located
 from tiller.chats.exchange.fields import Foreign, Time
-from tiller.chats.exchange.tree import ROLES, Node, fill_chat
+from tiller.chats.exchange.tree import Node, fill_chat, role_of
 from tiller.chats.records import Chat
 
 # References to search results, between private-use characters that only ChatGPT's page can show.
@@ -78,11 +78,11 @@ def _nodes(source: _Chat) -> Iterator[Node]:
     for node_id, value in source.mapping.items():
         with located(f'message "{node_id[:40]}"'):
             entry = _Entry.model_validate(value)
-        node = Node(node_id, entry.parent)
-        if message := entry.message:
-            node.created_at = message.create_time
-            node.model = message.metadata.model_slug or source.default_model_slug
-            _read_content(message, node)
+            node = Node(node_id, entry.parent)
+            if message := entry.message:
+                node.created_at = message.create_time
+                node.model = message.metadata.model_slug or source.default_model_slug
+                _read_content(message, node)
         yield node
 
 
@@ -97,7 +97,7 @@ def _read_content(message: _Message, node: Node) -> None:
     is_hidden = message.weight == 0 or message.metadata.is_visually_hidden_from_conversation
     is_tool_call = message.recipient != "all"
     if text and not is_hidden and not is_tool_call:
-        node.role = ROLES.get(message.author.role)
+        node.role = role_of(message.author.role)
         node.content = _CITATION.sub("", text)
 
 

@@ -8,7 +8,7 @@ from pydantic import FailFast, Field
 from tiller.chats.exchange.errors import located
 from tiller.chats.exchange.fields import Foreign, Time
 from tiller.chats.exchange.files import Record
-from tiller.chats.exchange.tree import ROLES, Node, check_message_count, fill_chat
+from tiller.chats.exchange.tree import Node, check_message_count, fill_chat, role_of
 from tiller.chats.records import Chat
 
 
@@ -96,7 +96,7 @@ def _node(value: Any) -> Node:
     return Node(
         message.id,
         message.parent,
-        None if message.type == "root" else ROLES.get(message.role),
+        None if message.type == "root" else role_of(message.role),
         "\n\n".join(filter(None, [message.content, *attachments])),
         message.reasoning or message.thinking,
         message.timestamp,

@@ -9,7 +9,7 @@ from pydantic import FailFast, Field
 
 from tiller.chats.exchange.errors import located
 from tiller.chats.exchange.fields import Foreign, Time
-from tiller.chats.exchange.tree import ROLES, Node, fill_chat
+from tiller.chats.exchange.tree import Node, fill_chat, role_of
 from tiller.chats.records import Chat, Steering
 
 
@@ -72,7 +72,7 @@ def _nodes(history: _History) -> Iterator[Node]:
     for message_id, value in history.messages.items():
         with located(f'message "{message_id[:40]}"'):
             message = _Message.model_validate(value)
-        role = ROLES.get(message.role)
+            role = role_of(message.role)
         thinking, text = _split(message.content) if role == "assistant" else ("", message.content)
         files = [f"[{file.name or file.type}]" for file in message.files]
         content = "\n\n".join(filter(None, [text, *files]))

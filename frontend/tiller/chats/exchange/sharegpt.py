@@ -5,17 +5,10 @@ from typing import Any
 
 from pydantic import Field
 
-from tiller.chats.exchange.errors import ExchangeError, located
+from tiller.chats.exchange.errors import located
 from tiller.chats.exchange.fields import Foreign
-from tiller.chats.exchange.tree import ROLES, Node, fill_chat
-from tiller.chats.records import Chat, Role, Steering
-
-_SPEAKERS: dict[str, Role | None] = {
-    **ROLES,
-    "human": "user",
-    **dict.fromkeys(("gpt", "chatgpt", "bard", "bing", "model"), ROLES["assistant"]),
-    **dict.fromkeys(("function_call", "observation", "tool")),
-}
+from tiller.chats.exchange.tree import Node, fill_chat, role_of
+from tiller.chats.records import Chat, Steering
 
 
 class _Turn(Foreign):
@@ -51,7 +44,4 @@ def _nodes(source: _Chat) -> Iterator[Node]:
 
 def _node(node_id: str, parent_id: str | None, value: Any) -> Node:
     turn = _Turn.model_validate(value)
-    speaker = turn.speaker.strip().lower()
-    if speaker not in _SPEAKERS:
-        raise ExchangeError(f'"from" is "{turn.speaker[:40]}", not "human", "gpt" or "system".')
-    return Node(node_id, parent_id, _SPEAKERS[speaker], turn.value)
+    return Node(node_id, parent_id, role_of(turn.speaker), turn.value)

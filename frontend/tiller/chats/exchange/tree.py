@@ -9,7 +9,12 @@ from tiller.chats.exchange.errors import ExchangeError
 from tiller.chats.records import Chat, Message, Role
 from tiller.guards import limits
 
-ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
+_SPEAKERS: dict[Role | None, tuple[str, ...]] = {
+    "user": ("user", "human"),
+    "assistant": ("assistant", "gpt", "chatgpt", "bard", "bing", "model"),
+    "system": ("system", "developer"),
+    None: ("tool", "function", "function_call", "observation", "critic"),
+}
 
 
 @dataclass(slots=True)
@@ -23,6 +28,14 @@ class Node:
     thinking: str = ""
     created_at: float = 0.0
     model: str = ""
+
+
+def role_of(speaker: str) -> Role | None:
+    """None for a tool. An unknown speaker is refused, since skipping it would lose text."""
+    for role, names in _SPEAKERS.items():
+        if speaker.strip().lower() in names:
+            return role
+    raise ExchangeError(f'The speaker "{speaker[:40]}" is no user, assistant, system or tool.')
 
 
 def content_id(parent_id: str | None, role: Role, content: str) -> str:
