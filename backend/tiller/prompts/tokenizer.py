@@ -3,11 +3,12 @@
 import re
 import secrets
 from collections.abc import Iterable, Iterator
-from itertools import islice, pairwise
+from functools import partial
 from typing import Any
 
 from tiller.guards.limits import MAX_PROMPT_BYTES, MAX_PROMPT_TOKENS, MIB
 from tiller.llama import Vocabulary
+from tiller.llama.chunks import tokenize_in_chunks
 from tiller.prompts.errors import PromptError, PromptTooLarge
 from tiller.prompts.markers import any_of
 from tiller.settings import Prompt
@@ -15,8 +16,6 @@ from tiller.settings import Prompt
 # Put inside a marker that a user typed, it carries that fact through any template. Made of
 # Unicode's noncharacters, which no filter changes, and random, so that no text holds it.
 _SHIELD = "".join(chr(0xFDD0 + secrets.randbelow(32)) for _ in range(12))
-# llama.cpp's time grows with the square of the markers in one text.
-_MARKERS_PER_CALL = 512
 
 
 class Tokenizer:
@@ -25,10 +24,6 @@ class Tokenizer:
         control = any_of(vocabulary.control_tokens)
         self._control_start = re.compile(f"(?={control}).", re.DOTALL)
         self._unshielded_control = re.compile(f"({control})(?!{_SHIELD})")
-        self._markers = {
-            True: re.compile(any_of(vocabulary.control_tokens | vocabulary.user_defined_tokens)),
-            False: re.compile(any_of(vocabulary.user_defined_tokens)),
-        }
 
     def prompt(self, prompt: Prompt, *, parse_special: bool = True) -> list[int]:
         """A prompt that the client formatted. It gets BOS if it starts with text."""
@@ -94,12 +89,9 @@ class Tokenizer:
         yield "".join(pieces[start:]), False
 
     def _extend(self, tokens: list[int], text: str, parse_special: bool) -> None:
-        markers = self._markers[parse_special].finditer(text)
-        cuts = (
-            match.start() for match in islice(markers, _MARKERS_PER_CALL, None, _MARKERS_PER_CALL)
-        )
-        for start, end in pairwise([0, *cuts, len(text)] if text else []):
-            tokens += self._vocabulary.tokenize(text[start:end], parse_special=parse_special)
+        tokenize = partial(self._vocabulary.tokenize, parse_special=parse_special)
+        for chunk in tokenize_in_chunks(text, tokenize):
+            tokens += chunk
             _check_count(len(tokens))
 
     def _with_bos(self, tokens: list[int]) -> list[int]:

@@ -1,0 +1,45 @@
+"""Tokenizes a long text a few pages at a time, to the same tokens.
+
+llama.cpp cannot be given any text whole: some of its pre-tokenizers recurse once for each
+character of a word and overflow the stack, and its time grows with the square of the markers or
+unknown characters.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
+
+Tokenize = Callable[[str], list[int]]
+
+CHUNK = 4096
+_CONTEXT = 64
+_TRIES = 16
+# The last character of a word, or of a run of one sign.
+_EDGE = re.compile(r"(\S)(?!\1)(?=\W)")
+
+
+def tokenize_in_chunks(text: str, tokenize: Tokenize) -> Iterator[list[int]]:
+    start, before = 0, ""
+    while start < len(text):
+        limit = start + CHUNK - len(before)
+        seam = _seam(text, limit, tokenize) if limit < len(text) else None
+        end = seam or limit
+        tokens = _continuation(before, text[start:end], tokenize)
+        yield tokenize(text[start:end]) if tokens is None else tokens
+        start, before = end, text[end - _CONTEXT : end] if seam else ""
+
+
+def _seam(text: str, limit: int, tokenize: Tokenize) -> int | None:
+    """A place up to `limit` that no token spans. Only a run of thousands may have none."""
+    edges = [match.end() for match in _EDGE.finditer(text, limit - CHUNK // 2, limit)]
+    for cut in chain(islice(reversed(edges), _TRIES), range(limit, limit - _TRIES, -1)):
+        before, after = text[cut - _CONTEXT : cut], text[cut : cut + _CONTEXT]
+        if _continuation(before, after, tokenize) is not None:
+            return cut
+    return None
+
+
+def _continuation(before: str, text: str, tokenize: Tokenize) -> list[int] | None:
+    """The tokens of `text` after `before`, which keeps a vocabulary from adding a first space."""
+    head, tokens = tokenize(before) if before else [], tokenize(before + text)
+    return tokens[len(head) :] if tokens[: len(head)] == head else None
