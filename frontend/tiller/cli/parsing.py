@@ -11,6 +11,7 @@ import click
 
 Flags = dict[str, Any]
 
+_HELP_COLUMN = 26
 _SWITCH_WORDS = {"enabled": "on", "disabled": "off"}
 
 
@@ -41,7 +42,7 @@ class Command(click.Command):
             None,
             {"help_option_names": ["-h", "--help"], "max_content_width": 100},
             callback=lambda **flags: run(flags),
-            params=params,
+            params=[*params],
             help=run.__doc__,
         )
         click.version_option(package_name="tiller", message="tiller %(version)s")(self)
@@ -53,10 +54,13 @@ class Command(click.Command):
         sections: dict[str, list[tuple[str, str]]] = {}
         for param in self.get_params(ctx):
             if record := param.get_help_record(ctx):
-                sections.setdefault(getattr(param, "section", "Other"), []).append(record)
+                spellings, text = record
+                # Padded, so that every section has its text in the same column.
+                row = (spellings.ljust(_HELP_COLUMN), text.replace("[env var: ", "[$"))
+                sections.setdefault(getattr(param, "section", "Other"), []).append(row)
         for title, records in sections.items():
             with formatter.section(title):
-                formatter.write_dl(records)
+                formatter.write_dl(records, col_max=_HELP_COLUMN)
 
     def _checked(self, ctx: click.Context, args: list[str]) -> Iterator[str]:
         """Refuse unknown flags before click does, since it would read -mli as -m li."""

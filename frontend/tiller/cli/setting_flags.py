@@ -36,7 +36,8 @@ def setting_flags() -> Iterator[Flag]:
         yield Flag(
             section,
             " ".join([name, *declaration.flags, own]),
-            declaration.help + (f" Default: {str(default).lower()}." if shows_default else ""),
+            declaration.help,
+            show_default=shows_default and str(default).lower(),
             default=None,
             envvar=declaration.variable,
             **_reading(name, declaration),
