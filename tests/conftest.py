@@ -62,3 +62,10 @@ def model_server(test_model_path):
     """One `tiller serve` on the test model, shared by all tests."""
     with Server("serve", "-m", test_model_path, "-c", 2048) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def endless_flags(make_tiny_model):
+    """Flags for a tiny model whose replies, the chat's too, go on until something stops them."""
+    model = make_tiny_model(context_length=32768)
+    return ["-m", model, "-c", 32768, "--temp", 0, "--no-speculation"]

@@ -49,7 +49,9 @@ class Server:
     temporary data folder and one thread are supplied, and later flags override them.
     """
 
-    def __init__(self, command, *flags, port=None, data_dir=None, env=None, wait=True):
+    def __init__(
+        self, command, *flags, port=None, data_dir=None, env=None, wait=True, program=TILLER
+    ):
         self._scratch = tempfile.TemporaryDirectory(prefix="tiller-")
         self._log_path = Path(self._scratch.name, "log")
         self.port = port or free_port()
@@ -62,7 +64,7 @@ class Server:
             supplied += ["--data-dir", self.data_dir]
         if command != "frontend":
             supplied += ["--threads", 1]
-        self._arguments = [*TILLER, command, *map(str, [*supplied, *flags])]
+        self._arguments = [*program, command, *map(str, [*supplied, *flags])]
         self._environment = clean_environment(**(env or {}))
         self.client = httpx.Client(base_url=self.url, timeout=120, trust_env=False)
         self.start(wait=wait)

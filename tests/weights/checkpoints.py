@@ -7,6 +7,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
 
+from tests.support.servers import clean_environment
+
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
     "hidden_size": 32,
@@ -69,6 +71,17 @@ class Hub(ThreadingHTTPServer):
         self.stalled = threading.Event()
         self.resume = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def client_environment(self, home):
+        """For a process that knows no hub but this one, and keeps its caches under `home`."""
+        others = {name: value for name, value in clean_environment().items() if name[:3] != "HF_"}
+        return others | {
+            "HF_ENDPOINT": self.url,
+            "HF_HUB_DISABLE_TELEMETRY": "1",
+            "HOME": str(home),
+            "NO_PROXY": "127.0.0.1",
+            "XDG_CACHE_HOME": str(home),
+        }
 
     def close(self):
         self.resume.set()

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.servers import clean_environment
 from tests.weights.checkpoints import Hub, write_checkpoint
 from tiller.weights import WeightsError
 from tiller.weights.hub import choose_gguf
@@ -38,10 +37,7 @@ def hub(tmp_path):
 
 @pytest.fixture
 def start_fetch(hub, tmp_path):
-    home = str(tmp_path / "home")
-    environment = {k: v for k, v in clean_environment().items() if not k.startswith("HF_")}
-    environment |= {"HF_ENDPOINT": hub.url, "HOME": home, "XDG_CACHE_HOME": home}
-    environment |= {"NO_PROXY": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    environment = hub.client_environment(tmp_path / "home")
 
     def start(spec, file="", offline=False):
         arguments = [sys.executable, "-c", FETCH, spec, file, str(offline)]

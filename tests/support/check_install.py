@@ -1,0 +1,33 @@
+"""Check an installed Tiller: python -m tests.support.check_install PATH/TO/bin/tiller"""
+
+import contextlib
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support.chatting import begin_chat, has_ended, wait_for_reply
+from tests.support.servers import Server
+from tests.support.tiny_models import write_tiny_model
+
+STATIC = Path(__file__).parents[2] / "static"
+
+
+def main():
+    program = Path(sys.argv[1]).absolute()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        model = write_tiny_model(Path("tiny.gguf"))
+        with Server("serve", "-m", model, "--temp", 0, program=[program]) as server:
+            client = server.client
+            assert "Negative prompt" in client.get("/").text, server.log
+            for asset in filter(Path.is_file, STATIC.rglob("*")):
+                served = client.get(f"/static/{asset.relative_to(STATIC).as_posix()}")
+                assert served.content == asset.read_bytes(), asset
+            steering = {"template": "alpaca", "cfg_negative_prompt": "a pirate", "cfg_scale": 2}
+            chat_id = begin_chat(client, "hello", n_predict=8, **steering)
+            reply = wait_for_reply(client, chat_id, has_ended)
+            assert reply["status"] == "limit" and reply["content"], reply
+    print(f"{program} serves the chat and answers in it.")
+
+
+if __name__ == "__main__":
+    main()
