@@ -1,0 +1,49 @@
+"""Write docs/settings.md from the settings' declarations: `python -m scripts.settings_page`."""
+
+import json
+from itertools import groupby
+from pathlib import Path
+
+from tiller.settings import Declaration, GenerationSettings, declarations
+from tiller.settings.generation import INT_MAX
+
+PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
+INTRODUCTION = """\
+# Settings
+
+Every generation route takes these as top-level JSON fields; `null` and unknown fields are ignored.
+A flag sets the default that `/props` reports and the chat starts from: the setting's name with
+dashes (`--cfg-scale 2`, `--no-penalize-nl`), or one of llama-server's, listed below. `stream` and
+`cfg_offset` have no flag. A value out of range is a 400, unless the range says "clamped".
+
+Each token is chosen in this order: guidance, `logit_bias`, penalties, grammar, then `samplers`.
+Mirostat replaces every sampler but the penalties, DRY and the temperature. `n_probs` reports the
+guided distribution, before anything after it. [Steering](steering.md) explains guidance.
+
+This page is written by `python -m scripts.settings_page` from
+`backend/tiller/settings/generation.py`.
+"""
+
+
+def row(name: str, declaration: Declaration) -> str:
+    default = json.dumps(GenerationSettings.model_fields[name].default)
+    low, high = declaration.minimum, declaration.maximum
+    allowed = ", ".join(f"`{choice}`" for choice, _ in declaration.choices)
+    if low is not None and high is not None and low > -INT_MAX:
+        allowed = f"from {low}" if high == INT_MAX else f"{low} to {high}"
+        allowed += ", clamped" if declaration.clamped else ""
+    others = filter(None, (*declaration.aliases, *declaration.flags, declaration.variable))
+    names = ", ".join(f"`{other}`" for other in others)
+    return f"| `{name}` | `{default}` | {allowed} | {declaration.help} | {names} |"
+
+
+def page() -> str:
+    lines = [INTRODUCTION]
+    for group, entries in groupby(declarations().items(), lambda entry: entry[1].group):
+        lines += [f"## {group}\n", "| Setting | Default | Range | Meaning | Other names |"]
+        lines += ["|---" * 5 + "|", *(row(*entry) for entry in entries), ""]
+    return "\n".join(lines)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
