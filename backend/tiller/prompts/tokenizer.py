@@ -62,14 +62,14 @@ class Tokenizer:
 
     def rendered(self, shielded: str) -> tuple[str, list[int]]:
         """The text and the tokens of a template's output, in which typed markers stay text."""
+        bos = self._vocabulary.bos
+        if self._vocabulary.add_bos and bos is not None:
+            shielded = shielded.removeprefix(self._vocabulary.detokenize([bos]))
         text = shielded.replace(_SHIELD, "")
         check_size([text])
         tokens: list[int] = []
         for run, is_typed in self._runs(shielded):
             self._extend(tokens, run, parse_special=not is_typed)
-        bos = self._vocabulary.bos
-        if self._vocabulary.add_bos and bos is not None:
-            text = text.removeprefix(self._vocabulary.detokenize([bos]))
         return text, self._with_bos(tokens)
 
     def _runs(self, shielded: str) -> Iterator[tuple[str, bool]]:

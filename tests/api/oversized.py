@@ -1,0 +1,56 @@
+"""One request past each of the API's limits: its route, its body and a word of the refusal."""
+
+import json
+
+from tests.api.helpers import HELLO
+from tiller.guards import limits
+
+
+def _completion(word, **fields):
+    return "/completion", json.dumps({"prompt": "a", "n_predict": 1} | fields).encode(), word
+
+
+def _chat(word, **fields):
+    body = {"messages": HELLO, "n_predict": 1} | fields
+    return "/v1/chat/completions", json.dumps(body).encode(), word
+
+
+def _template(word, source):
+    return _chat(word, template={"source": source})
+
+
+def oversized_requests():
+    depth = limits.MAX_GRAMMAR_DEPTH + 1
+    deep_schema = json.loads('{"items":' * depth + "{}" + "}" * depth)
+    long_text = "x" * (limits.MAX_PROMPT_BYTES + 1)
+    many_tokens = "the fox. " * (limits.MAX_PROMPT_BYTES // 10)
+    return {
+        "body": _completion("8 MiB", padding="x" * limits.MAX_BODY_BYTES),
+        "JSON nesting": ("/completion", b"[" * limits.MIB, "nested"),
+        "prompt text": _completion("MiB", prompt=long_text),
+        "prompt tokens, as text": _completion("tokens", prompt=many_tokens),
+        "prompt tokens, as ids": _completion("tokens", prompt=[5] * (limits.MAX_PROMPT_TOKENS + 1)),
+        "negative prompt": _completion("MiB", cfg_scale=2, cfg_negative_prompt=long_text),
+        "chat text": _chat("MiB", messages=[{"role": "user", "content": long_text}]),
+        "messages": _chat("messages", messages=HELLO * (limits.MAX_MESSAGES + 1)),
+        "stop strings": _completion("stop", stop=["a"] * (limits.MAX_STOP_STRINGS + 1)),
+        "stop length": _completion("stop", stop=["a" * (limits.MAX_STOP_LENGTH + 1)]),
+        "branches": _completion(
+            "cfg_prompts", cfg_prompts=[{"prompt": "a", "weight": 1}] * (limits.MAX_CFG_PROMPTS + 1)
+        ),
+        "n": _completion("'n'", n=limits.MAX_COMPLETIONS + 1),
+        "prompts": _completion("prompt", prompt=["a"] * (limits.MAX_COMPLETIONS + 1)),
+        "prompts times n": _completion("limit", prompt=["a", "b"], n=limits.MAX_COMPLETIONS),
+        "n_probs": _completion("n_probs", n_probs=limits.MAX_N_PROBS + 1),
+        "grammar size": _completion(
+            "grammar", grammar=f'root ::= "{"a" * limits.MAX_GRAMMAR_BYTES}"'
+        ),
+        "grammar depth": _completion("grammar", grammar=f'root ::= {"(" * depth}"a"{")" * depth}'),
+        "schema depth": _completion("json_schema", json_schema=deep_schema),
+        "template size": _template("KiB", "{{ 1 }}" + " " * limits.MAX_TEMPLATE_BYTES),
+        "template time": _template("seconds", "{{ 9 ** (9 ** 9) }}"),
+        "template memory": _template("limit", "{{ 'x' | center(10 ** 10) }}"),
+        "template output": _template(
+            "output", "{% for n in range(99) %}{{ 'x' * 10 ** 6 }}{% endfor %}"
+        ),
+    }

@@ -1,0 +1,59 @@
+import re
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.api.helpers import HELLO, complete, error_of, post
+from tests.api.oversized import oversized_requests
+from tests.support.servers import Server
+from tiller.guards import limits
+
+OVERSIZED = oversized_requests()
+
+
+@pytest.fixture(scope="module")
+def capped(tiny_model_path):
+    """A server that may take 512 MiB more than it needs at rest, where the system can say so."""
+    with Server("backend", "-m", tiny_model_path) as server:
+        process = psutil.Process(server.process.pid)
+        if psutil.LINUX:
+            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 512 * limits.MIB,) * 2)
+        yield server
+
+
+@pytest.mark.parametrize("name", OVERSIZED)
+def test_a_request_past_a_limit_is_refused_and_the_server_goes_on(capped, name):
+    path, data, word = OVERSIZED[name]
+    error = error_of(capped.client.post(path, content=data), 413 if name == "body" else 400)
+    assert word in error["message"]
+    assert complete(capped)["content"]
+
+
+def test_a_body_of_undeclared_size_is_limited_too(capped):
+    chunks = (b" " * limits.MIB for _ in range(limits.MAX_BODY_BYTES // limits.MIB + 1))
+    assert "limit" in error_of(capped.client.post("/tokenize", content=chunks), 413)["message"]
+
+
+def test_requests_at_the_limits_are_answered(capped):
+    answer = complete(
+        capped,
+        [5] * limits.MAX_PROMPT_TOKENS,
+        stop=[f"{n}".ljust(limits.MAX_STOP_LENGTH) for n in range(limits.MAX_STOP_STRINGS)],
+        cfg_prompts=[{"prompt": "a", "weight": 1}] * limits.MAX_CFG_PROMPTS,
+        n_probs=limits.MAX_N_PROBS,
+    )
+    assert (answer["truncated"], answer["tokens_predicted"]) == (True, 16)
+    assert len(complete(capped, n=limits.MAX_COMPLETIONS, n_predict=1)) == limits.MAX_COMPLETIONS
+    body = {"messages": HELLO * limits.MAX_MESSAGES, "fit": True}
+    assert post(capped, "/apply-template", body)["first_message"] > limits.MAX_MESSAGES - 200
+
+
+def test_the_docs_state_every_limit():
+    page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
+    units = {"": 1, "s": 1, "KiB": limits.KIB, "MiB": limits.MIB}
+    rows = re.findall(r"\| ([\d,.]+) ?(\w*) \| `(MAX_\w+)` \|", page)
+    stated = {name: float(number.replace(",", "")) * units[unit] for number, unit, name in rows}
+    assert stated == {
+        name: value for name, value in vars(limits).items() if name.startswith("MAX_")
+    }

@@ -1,0 +1,119 @@
+from concurrent.futures import Future
+
+import pytest
+from starlette.testclient import TestClient
+
+from tests.api.helpers import HELLO, complete, error_of, metric, post, saying
+from tiller.api import ApiOptions, create_app
+from tiller.engine import Engine, EngineOptions
+from tiller.llama import ModelOptions
+
+GENERATING = ("/completion", "/v1/completions", "/v1/chat/completions")
+
+
+def test_the_defaults_are_a_bare_requests_settings_and_never_change(start_tiller, tiny_model_path):
+    flags = ["-r", "END", "-r", "###", "-n", 40, "--user-name", "Ann", "--assistant-name", "Bot"]
+    server = start_tiller("backend", "-m", tiny_model_path, *flags, "--no-slots")
+    props = server.client.get("/props").json()
+    defaults = props["default_generation_settings"]
+    assert (props["user_name"], props["assistant_name"]) == ("Ann", "Bot")
+    assert (defaults["stop"], defaults["n_ctx"], defaults["model"]) == (
+        ["END", "###"],
+        2048,
+        "tiny.gguf",
+    )
+    complete(server, top_k=3, stop=["x"], cfg_scale=2, logit_bias=[["a", 1]])
+    assert post(server, "/completion", {"prompt": "a"})["generation_settings"] == defaults
+    assert server.client.get("/props").json() == props
+
+    assert complete(server, stop=[""], **saying("aENDb!c"))["content"] == "a"
+    assert complete(server, stop=["!"], **saying("aENDb!c"))["content"] == "aENDb"
+    for path in ("/slots", "/metrics"):
+        assert error_of(server.client.get(path), 501)["type"] == "not_supported_error"
+
+
+def test_props_lists_controls_and_templates_that_can_be_sent_back(api):
+    props = api.client.get("/props").json()
+    assert {c["name"] for c in props["controls"]} < props["default_generation_settings"].keys()
+    labels = ["Model's own", "Alpaca", "Llama 2", "Vicuna", "ChatML", "Llama 3", "Mistral", "Gemma"]
+    assert [template["label"] for template in props["templates"]] == labels
+    for template in props["templates"]:
+        by_id, defined = (
+            post(api, "/apply-template", {"messages": HELLO, "template": template[key]})
+            for key in ("id", "definition")
+        )
+        assert by_id == defined
+        assert by_id["stop"] == template["definition"]["stop"] != []
+
+
+@pytest.mark.parametrize(
+    "template", ["model", "alpaca", "llama2", "vicuna", "chatml", "llama3", "mistral", "gemma"]
+)
+def test_a_real_model_answers_two_turns_in_every_template(model_server, template):
+    messages = []
+    for question in ("What is the capital of France?", "And of Italy?"):
+        messages.append({"role": "user", "content": question})
+        applied = post(
+            model_server, "/apply-template", {"messages": messages, "template": template}
+        )
+        answer = complete(model_server, applied["tokens"], stop=applied["stop"], n_predict=8)
+        assert answer["tokens_predicted"] > 0
+        assert all(message["content"].strip() in answer["prompt"] for message in messages)
+        messages.append({"role": "assistant", "content": answer["content"]})
+
+
+def test_a_broken_template_blocks_neither_loading_nor_an_override(start_tiller, make_tiny_model):
+    path = make_tiny_model(chat_template="{% unknown %}")
+    server = start_tiller("backend", "-m", path)
+    assert complete(server)["content"]
+    refused = server.client.post("/v1/chat/completions", json={"messages": HELLO})
+    assert "unknown tag" in error_of(refused, 400)["message"]
+    overridden = start_tiller("backend", "-m", path, "--chat-template", "llama2")
+    assert (
+        post(overridden, "/apply-template", {"messages": HELLO})["prompt"] == "[INST] hello [/INST]"
+    )
+
+
+def test_fitting_reports_its_cut_or_refuses(api):
+    turn = [{"role": "user", "content": "x" * 80}, {"role": "assistant", "content": "y"}]
+    fitted = post(api, "/apply-template", {"messages": turn * 9 + HELLO, "fit": True})
+    assert fitted["first_message"] > 0
+    assert len(fitted["tokens"]) <= fitted["n_ctx"] * 3 / 4
+    body = {"messages": [{"role": "user", "content": "x" * 600}], "fit": True}
+    error = error_of(api.client.post("/apply-template", json=body), 400)
+    assert error["type"] == "exceed_context_size_error"
+
+
+def test_metrics_count_the_work(api):
+    names = ("prompt_tokens_total", "tokens_predicted_total")
+    before = [metric(api, name) for name in names]
+    complete(api, "hello world", n_predict=5)
+    assert [metric(api, name) for name in names] == [before[0] + 3, before[1] + 5]
+
+
+def test_routes_follow_the_engines_life(tiny_model_path):
+    loading = Future()
+    client = TestClient(create_app(loading, ApiOptions()))
+    body = {"prompt": "a", "messages": HELLO, "n_predict": 1}
+    responses = [client.get(path) for path in ("/health", "/props", "/v1/models")]
+    for response in responses + [client.post(path, json=body) for path in GENERATING]:
+        assert error_of(response, 503)["message"] == "Loading model"
+    loading.set_result(Engine(EngineOptions(ModelOptions(tiny_model_path))))
+    assert client.get("/v1/health").json() == {"status": "ok"}
+    loading.result().close()
+    error_of(client.get("/health"), 503)
+    error_of(client.post("/completion", json=body), 503)
+
+
+def test_an_unexpected_fault_is_a_500_whose_log_quotes_nothing(caplog):
+    class Faulty:
+        def __getattr__(self, name):
+            raise RuntimeError(secret)
+
+    secret = "what the user typed"
+    loading = Future()
+    loading.set_result(Faulty())
+    response = TestClient(create_app(loading, ApiOptions())).get("/props")
+    assert error_of(response, 500)["type"] == "server_error"
+    assert "RuntimeError" in caplog.text
+    assert secret not in caplog.text + response.text
