@@ -1,0 +1,106 @@
+"""The SQLite file: opening and migrating it, transactions, and its faults as sentences."""
+
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tiller.chats.migrations import MIGRATIONS
+
+LOCK_WAIT_SECONDS = 2.0
+
+_DAMAGED = "is damaged. Restore it from a backup, or move it away to start afresh."
+_FAULTS = {
+    sqlite3.SQLITE_BUSY: "is locked by another program. Close that program and try again.",
+    sqlite3.SQLITE_FULL: "cannot grow, because the disk is full. Free some space and try again.",
+    sqlite3.SQLITE_READONLY: "is read-only. Check the disk and the folder's permissions.",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check that its folder can be written to.",
+    sqlite3.SQLITE_IOERR: "cannot be read or written. The disk may be full or failing.",
+    sqlite3.SQLITE_CORRUPT: _DAMAGED,
+    sqlite3.SQLITE_NOTADB: _DAMAGED,
+}
+
+
+class StorageError(Exception):
+    """The database cannot be used just now. The message says why and what to do."""
+
+
+class NotFound(Exception):
+    """No such chat, message or library entry, or it is someone else's."""
+
+
+class Database:
+    """One connection that writes and one that reads, so that pages never wait for a save."""
+
+    def __init__(self, path: Path, migrations: Sequence[str] = MIGRATIONS) -> None:
+        self._path = path
+        self._write_lock = threading.Lock()
+        self._read_lock = threading.Lock()
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise StorageError(f"Cannot make the folder {path.parent}: {error.strerror}.") from None
+        with self._explained():
+            self._writer = self._connect()
+            try:
+                self._migrate(migrations)
+            except BaseException:
+                self._writer.close()
+                raise
+            self._reader = self._connect()
+
+    @contextmanager
+    def reading(self) -> Iterator[sqlite3.Connection]:
+        """A consistent view of the database."""
+        with self._read_lock, self._explained(), self._reader:
+            self._reader.execute("BEGIN")
+            yield self._reader
+
+    @contextmanager
+    def writing(self) -> Iterator[sqlite3.Connection]:
+        """A transaction, which is on the disk once the block ends."""
+        with self._write_lock, self._explained(), self._writer:
+            self._writer.execute("BEGIN IMMEDIATE")
+            yield self._writer
+
+    def close(self) -> None:
+        # An import may be under way, and exiting must not wait for it.
+        self._writer.interrupt()
+        with self._write_lock, self._read_lock:
+            self._reader.close()
+            self._writer.close()
+
+    def _connect(self) -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            self._path, LOCK_WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        connection.row_factory = sqlite3.Row
+        connection.execute("PRAGMA foreign_keys = ON")
+        return connection
+
+    def _migrate(self, migrations: Sequence[str]) -> None:
+        version = self._writer.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(migrations):
+            raise StorageError(
+                f"The chat database {self._path} is from a newer release of Tiller. "
+                "Upgrade Tiller, or choose another --data-dir."
+            )
+        self._writer.execute("PRAGMA journal_mode = WAL")
+        self._writer.execute("PRAGMA synchronous = FULL")
+        for number, script in enumerate(migrations[version:], version + 1):
+            with self._writer:
+                self._writer.executescript(
+                    f"BEGIN IMMEDIATE; {script} PRAGMA user_version = {number};"
+                )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            # The low byte of an extended result code is the primary code.
+            fault = _FAULTS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+            if fault is None:
+                raise
+            raise StorageError(f"The chat database {self._path} {fault}") from error

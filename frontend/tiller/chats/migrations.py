@@ -1,0 +1,76 @@
+"""The database's formats, as the steps between them. Add steps; never edit a released one.
+
+A database's `user_version` is the number of steps applied to it.
+"""
+
+_CHATS = """
+CREATE TABLE chats (
+    id TEXT PRIMARY KEY,
+    owner TEXT NOT NULL,
+    origin TEXT NOT NULL,  -- what exports call the chat
+    title TEXT NOT NULL,
+    steering TEXT NOT NULL,
+    current_id INTEGER,
+    pinned INTEGER NOT NULL DEFAULT 0,
+    created_at REAL NOT NULL,
+    updated_at REAL NOT NULL,
+    deleted_at REAL
+);
+CREATE INDEX chats_by_recency ON chats (owner, pinned DESC, updated_at DESC);
+CREATE INDEX chats_by_origin ON chats (owner, origin);
+
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    chat_id TEXT NOT NULL REFERENCES chats ON DELETE CASCADE,
+    parent_id INTEGER,
+    depth INTEGER NOT NULL,
+    role TEXT NOT NULL,
+    status TEXT NOT NULL,
+    compared INTEGER NOT NULL DEFAULT 0,  -- shown beside its siblings until one is kept
+    created_at REAL NOT NULL,
+    content TEXT NOT NULL,
+    details TEXT NOT NULL
+);
+CREATE INDEX messages_by_parent ON messages (chat_id, parent_id);
+CREATE INDEX messages_running ON messages (status) WHERE status = 'running';
+
+-- A reply's trace grows by a row at each save, so that saving never rewrites it.
+CREATE TABLE traces (
+    message_id INTEGER NOT NULL REFERENCES messages ON DELETE CASCADE,
+    position INTEGER NOT NULL,
+    entries BLOB NOT NULL,  -- a JSON list, compressed with zlib
+    PRIMARY KEY (message_id, position)
+);
+"""
+
+# A running reply stays out of the index, which would else be rewritten at each save.
+_SEARCH = """
+CREATE VIRTUAL TABLE search USING fts5 (
+    content, content = messages, content_rowid = id, tokenize = 'unicode61 remove_diacritics 2'
+);
+INSERT INTO search (rowid, content) SELECT id, content FROM messages WHERE status != 'running';
+
+CREATE TRIGGER search_insert AFTER INSERT ON messages WHEN new.status != 'running' BEGIN
+    INSERT INTO search (rowid, content) VALUES (new.id, new.content);
+END;
+CREATE TRIGGER search_delete AFTER DELETE ON messages WHEN old.status != 'running' BEGIN
+    INSERT INTO search (search, rowid, content) VALUES ('delete', old.id, old.content);
+END;
+CREATE TRIGGER search_update AFTER UPDATE OF content, status ON messages BEGIN
+    INSERT INTO search (search, rowid, content)
+        SELECT 'delete', old.id, old.content WHERE old.status != 'running';
+    INSERT INTO search (rowid, content) SELECT new.id, new.content WHERE new.status != 'running';
+END;
+"""
+
+_LIBRARY = """
+CREATE TABLE library (
+    owner TEXT NOT NULL,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    body TEXT NOT NULL,
+    PRIMARY KEY (owner, kind, name)
+);
+"""
+
+MIGRATIONS = (_CHATS, _SEARCH, _LIBRARY)

@@ -1,0 +1,132 @@
+"""One person's list of chats."""
+
+import json
+import re
+import secrets
+import sqlite3
+import time
+from dataclasses import asdict, dataclass
+
+from tiller.chats.database import Database, NotFound
+from tiller.chats.records import Steering
+
+UNDO_SECONDS = 24 * 3600
+TITLE_LENGTH = 60
+
+
+@dataclass(frozen=True)
+class Listing:
+    """A chat without its messages."""
+
+    id: str
+    title: str
+    pinned: bool
+    updated_at: float
+    steering: Steering
+
+
+class ChatStore:
+    """Every method sees only the owner's chats, and raises NotFound for any other."""
+
+    def __init__(self, database: Database, owner: str) -> None:
+        self._database = database
+        self._owner = owner
+
+    def recent(self, limit: int, offset: int = 0) -> list[Listing]:
+        """Pinned chats, then the others, the latest first."""
+        with self._database.reading() as db:
+            rows = db.execute(
+                "SELECT * FROM chats WHERE owner = ? AND deleted_at IS NULL"
+                " ORDER BY pinned DESC, updated_at DESC LIMIT ? OFFSET ?",
+                (self._owner, limit, offset),
+            )
+            return [_listing(row) for row in rows]
+
+    def get(self, chat_id: str) -> Listing:
+        with self._database.reading() as db:
+            return _listing(owned_chat(db, self._owner, chat_id))
+
+    def rename(self, chat_id: str, title: str) -> None:
+        self._set(chat_id, "title", title)
+
+    def pin(self, chat_id: str, pinned: bool) -> None:
+        self._set(chat_id, "pinned", pinned)
+
+    def steer(self, chat_id: str, steering: Steering) -> None:
+        self._set(chat_id, "steering", json.dumps(asdict(steering)))
+
+    def delete(self, chat_id: str) -> None:
+        """Hide a chat. It is erased once UNDO_SECONDS have passed."""
+        self._set(chat_id, "deleted_at", time.time())
+
+    def restore(self, chat_id: str) -> None:
+        with self._database.writing() as db:
+            found = db.execute(
+                "UPDATE chats SET deleted_at = NULL WHERE id = ? AND owner = ?",
+                (chat_id, self._owner),
+            ).rowcount
+        if not found:
+            raise NotFound("That chat has been erased.")
+
+    def _set(self, chat_id: str, column: str, value: object) -> None:
+        with self._database.writing() as db:
+            owned_chat(db, self._owner, chat_id)
+            db.execute(f"UPDATE chats SET {column} = ? WHERE id = ?", (value, chat_id))
+
+
+def new_chat_id() -> str:
+    return secrets.token_hex(8)
+
+
+def owned_chat(db: sqlite3.Connection, owner: str, chat_id: str) -> sqlite3.Row:
+    row: sqlite3.Row | None = db.execute(
+        "SELECT * FROM chats WHERE id = ? AND owner = ? AND deleted_at IS NULL", (chat_id, owner)
+    ).fetchone()
+    if row is None:
+        raise NotFound("There is no such chat. It may have been deleted.")
+    return row
+
+
+def insert_chat(
+    db: sqlite3.Connection, owner: str, chat_id: str, title: str, steering: Steering
+) -> None:
+    now = time.time()
+    db.execute(
+        "INSERT INTO chats (id, owner, origin, title, steering, created_at, updated_at)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (chat_id, owner, chat_id, title, json.dumps(asdict(steering)), now, now),
+    )
+
+
+def title_from(text: str) -> str:
+    """The start of a message's first line of prose, cut at a word."""
+    lines = (line.strip("#>*_ \t") for line in text[:2000].splitlines())
+    prose = next((line for line in lines if line and not line.startswith("```")), "Untitled")
+    title = " ".join(prose.split())
+    if len(title) <= TITLE_LENGTH:
+        return title
+    return re.sub(r"\s\S{0,20}$", "", title[:TITLE_LENGTH]).rstrip(",;:") + "…"
+
+
+def erase_deleted(database: Database) -> None:
+    """Erase the chats whose deletion can no longer be undone."""
+    with database.writing() as db:
+        db.execute("DELETE FROM chats WHERE deleted_at < ?", (time.time() - UNDO_SECONDS,))
+
+
+def mark_interrupted(database: Database) -> None:
+    """Close the replies that were running when the last process ended."""
+    with database.writing() as db:
+        db.execute("UPDATE messages SET status = 'interrupted' WHERE status = 'running'")
+
+
+def adopt_unowned(database: Database, owner: str) -> None:
+    """Give `owner` everything that was made before keys had names."""
+    with database.writing() as db:
+        db.execute("UPDATE chats SET owner = ? WHERE owner = ''", (owner,))
+        db.execute("UPDATE OR IGNORE library SET owner = ? WHERE owner = ''", (owner,))
+
+
+def _listing(row: sqlite3.Row) -> Listing:
+    steering = Steering(**json.loads(row["steering"]))
+    return Listing(row["id"], row["title"], bool(row["pinned"]), row["updated_at"], steering)

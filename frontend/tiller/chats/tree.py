@@ -1,0 +1,225 @@
+"""The messages of one chat: a tree, with one path through it in view."""
+
+import json
+import sqlite3
+import time
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiller.chats.database import Database, NotFound
+from tiller.chats.records import Message, Role, Status, Steering
+from tiller.chats.store import insert_chat, owned_chat, title_from
+
+Trace = list[dict[str, Any]]
+
+_ANCESTORS = """
+WITH RECURSIVE path (id) AS (
+    VALUES (?) UNION ALL SELECT parent_id FROM messages JOIN path USING (id) WHERE depth > ?
+)
+SELECT messages.* FROM path JOIN messages USING (id) ORDER BY depth
+"""
+_NEWEST_DESCENDANT = """
+WITH RECURSIVE below (id) AS (
+    VALUES (CAST(? AS INTEGER))
+    UNION ALL
+    SELECT messages.id FROM below JOIN messages ON chat_id = ? AND parent_id = below.id
+)
+SELECT max(id) FROM below
+"""
+
+
+@dataclass
+class Node(Message):
+    """A stored message. Its trace is large, and is read only by `Tree.trace`."""
+
+    depth: int = 0
+    compared: bool = False
+
+
+@dataclass
+class Turn:
+    """One place in the thread in view."""
+
+    message: Node
+    # The ids of all messages at this place, oldest first.
+    versions: list[str]
+    # The versions that stand side by side while a comparison is open.
+    rivals: list[Node] = field(default_factory=list)
+
+
+def draft(role: Role, content: str, **fields: Any) -> Message:
+    """A message that the tree has yet to give an id and a parent."""
+    return Message("", None, role, content, time.time(), **fields)
+
+
+class Tree:
+    """Raises NotFound unless the chat is the owner's. Adding never changes what is there."""
+
+    def __init__(self, database: Database, owner: str, chat_id: str) -> None:
+        self._database = database
+        self._owner = owner
+        self.chat_id = chat_id
+
+    def get(self, message_id: str) -> Node:
+        with self._reading() as (db, _):
+            return self._find(db, message_id)
+
+    def path(self, message_id: str | None) -> list[Node]:
+        """The messages from the first one down to this one."""
+        with self._reading() as (db, _):
+            if message_id is None:
+                return []
+            leaf = self._find(db, message_id)
+            return [read_node(row) for row in db.execute(_ANCESTORS, (leaf.id, 0))]
+
+    def current(self) -> Node | None:
+        with self._reading() as (db, current_id):
+            return None if current_id is None else self._find(db, current_id)
+
+    def turns(self, at_least: int, start: int | None = None) -> list[Turn]:
+        """The end of the thread in view: from depth `start`, and `at_least` that many turns."""
+        with self._reading() as (db, current_id):
+            if current_id is None:
+                return []
+            latest = self._find(db, current_id).depth + 1 - at_least
+            first = latest if start is None else min(start, latest)
+            rows = db.execute(_ANCESTORS, (current_id, first)).fetchall()
+            return [self._turn(db, read_node(row)) for row in rows]
+
+    def trace(self, message_id: str) -> Trace:
+        with self._reading() as (db, _):
+            return read_trace(db, self._find(db, message_id).id)
+
+    def add(
+        self,
+        parent_id: str | None,
+        versions: Sequence[Message],
+        *,
+        after: Message | None = None,
+        begin_with: Steering | None = None,
+    ) -> list[Node]:
+        """Add versions of one message, and bring the last into view. Several open a comparison.
+
+        `after` is first put between them and the parent. `begin_with` creates the chat.
+        """
+        with self._database.writing() as db:
+            if begin_with is not None:
+                title = title_from((after or versions[0]).content)
+                insert_chat(db, self._owner, self.chat_id, title, begin_with)
+            owned_chat(db, self._owner, self.chat_id)
+            if after is not None:
+                parent_id = insert_message(db, self.chat_id, parent_id, after)
+            ids = [insert_message(db, self.chat_id, parent_id, version) for version in versions]
+            self._show(db, ids[-1], compared=ids if len(ids) > 1 else ())
+            db.execute("UPDATE chats SET updated_at = ? WHERE id = ?", (time.time(), self.chat_id))
+            return [self._find(db, message_id) for message_id in ids]
+
+    def select(self, message_id: str) -> None:
+        """Bring a message into view, with the latest thread that passes through it."""
+        with self._database.writing() as db:
+            current_id = owned_chat(db, self._owner, self.chat_id)["current_id"]
+            message = self._find(db, message_id)
+            shown = db.execute(_ANCESTORS, (current_id, message.depth)).fetchone()
+            if str(shown["id"]) != message.id:
+                current_id = db.execute(_NEWEST_DESCENDANT, (message.id, self.chat_id)).fetchone()[
+                    0
+                ]
+            self._show(db, current_id)
+
+    def save_reply(
+        self,
+        message_id: str,
+        content: str,
+        status: Status,
+        details: dict[str, Any],
+        position: int,
+        entries: Trace,
+    ) -> None:
+        """Record a growing reply, and the entries of its trace from `position` on.
+
+        This goes through for a deleted chat too, since the deletion may be undone.
+        """
+        with self._database.writing() as db:
+            found = db.execute(
+                "UPDATE messages SET content = ?, status = ?, details = ?"
+                " WHERE id = ? AND chat_id = ?",
+                (content, status, json.dumps(details), message_id, self.chat_id),
+            ).rowcount
+            if found:
+                _insert_trace(db, message_id, position, entries)
+
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[sqlite3.Connection, int | None]]:
+        with self._database.reading() as db:
+            yield db, owned_chat(db, self._owner, self.chat_id)["current_id"]
+
+    def _find(self, db: sqlite3.Connection, message_id: str | int) -> Node:
+        row = db.execute(
+            "SELECT * FROM messages WHERE id = ? AND chat_id = ?", (message_id, self.chat_id)
+        ).fetchone()
+        if row is None:
+            raise NotFound("There is no such message in this chat.")
+        return read_node(row)
+
+    def _turn(self, db: sqlite3.Connection, message: Node) -> Turn:
+        siblings = "FROM messages WHERE chat_id = ? AND parent_id IS ?"
+        place = (self.chat_id, message.parent_id)
+        ids = db.execute(f"SELECT id {siblings} ORDER BY id", place)
+        turn = Turn(message, [str(row["id"]) for row in ids])
+        if message.compared:
+            rows = db.execute(f"SELECT * {siblings} AND compared ORDER BY id", place)
+            turn.rivals = [read_node(row) for row in rows]
+        return turn
+
+    def _show(self, db: sqlite3.Connection, leaf_id: str, compared: Sequence[str] = ()) -> None:
+        db.execute("UPDATE chats SET current_id = ? WHERE id = ?", (leaf_id, self.chat_id))
+        db.execute(
+            "UPDATE messages SET compared = 0 WHERE chat_id = ? AND compared", [self.chat_id]
+        )
+        db.executemany("UPDATE messages SET compared = 1 WHERE id = ?", zip(compared))
+
+
+def insert_message(
+    db: sqlite3.Connection, chat_id: str, parent_id: str | None, message: Message
+) -> str:
+    cursor = db.execute(
+        "INSERT INTO messages"
+        " (chat_id, parent_id, depth, role, status, created_at, content, details) VALUES"
+        " (:chat, :parent, coalesce((SELECT depth + 1 FROM messages WHERE id = :parent), 0),"
+        " :role, :status, :created_at, :content, :details)",
+        vars(message)
+        | {"chat": chat_id, "parent": parent_id, "details": json.dumps(message.details)},
+    )
+    message_id = str(cursor.lastrowid)
+    _insert_trace(db, message_id, 0, message.trace)
+    return message_id
+
+
+def read_node(row: sqlite3.Row) -> Node:
+    return Node(
+        id=str(row["id"]),
+        parent_id=None if row["parent_id"] is None else str(row["parent_id"]),
+        role=row["role"],
+        content=row["content"],
+        created_at=row["created_at"],
+        status=row["status"],
+        details=json.loads(row["details"]),
+        depth=row["depth"],
+        compared=bool(row["compared"]),
+    )
+
+
+def read_trace(db: sqlite3.Connection, message_id: str) -> Trace:
+    rows = db.execute(
+        "SELECT entries FROM traces WHERE message_id = ? ORDER BY position", (message_id,)
+    )
+    return [entry for row in rows for entry in json.loads(zlib.decompress(row["entries"]))]
+
+
+def _insert_trace(db: sqlite3.Connection, message_id: str, position: int, entries: Trace) -> None:
+    if entries:
+        packed = zlib.compress(json.dumps(entries, separators=(",", ":")).encode())
+        db.execute("INSERT OR REPLACE INTO traces VALUES (?, ?, ?)", (message_id, position, packed))
