@@ -1,0 +1,111 @@
+"""Putting the chat together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+from starlette.middleware.gzip import GZipMiddleware
+
+from tiller.chats.database import Database, NotFound, StorageError
+from tiller.chats.exchange import ExchangeError
+from tiller.chats.store import adopt_unowned, erase_deleted, mark_interrupted
+from tiller.guards import KeyRing
+from tiller.web.access import Gate, Sessions
+from tiller.web.backend import Backend
+from tiller.web.changes import Changes
+from tiller.web.errors import BackendAway, Refusal, SignInNeeded
+from tiller.web.rendering import Renderer, asset_folder, partial
+from tiller.web.replies import Replies
+from tiller.web.routes import ROUTERS
+from tiller.web.thread import Threads
+from tiller.web.visit import Site, respond, site_of
+
+_STATUSES = {NotFound: 404, StorageError: 503, ExchangeError: 400}
+
+
+def create_app(
+    *,
+    backend_url: str,
+    data_dir: Path,
+    backend_key: str | None = None,
+    keys: KeyRing | None = None,
+    prefix: str = "",
+) -> FastAPI:
+    """The chat, at `/`, `/static/` and `/ui/`. Raises StorageError if its database is unusable.
+
+    `prefix` is the sub-path that browsers see. The end of the app's lifespan saves the replies
+    that are running.
+    """
+    keys = keys or KeyRing()
+    prefix = prefix.rstrip("/")
+    database = _open_database(data_dir, keys)
+    backend, changes = Backend(backend_url, backend_key), Changes()
+    replies = Replies(backend, changes)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        try:
+            yield
+        finally:
+            await replies.close()
+            await backend.close()
+            database.close()
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None, redirect_slashes=False)
+    sessions = Sessions(keys, data_dir)
+    app.state.site = Site(
+        database, backend, changes, replies, Threads(replies), Renderer(prefix), sessions
+    )
+    for router in ROUTERS:
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=asset_folder("static")))
+    for kind in (*_STATUSES, Refusal, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    app.add_exception_handler(SignInNeeded, _ask_to_sign_in)
+    app.add_middleware(GZipMiddleware, compresslevel=6)
+    app.add_middleware(Gate, prefix=prefix)
+    return app
+
+
+def _open_database(data_dir: Path, keys: KeyRing) -> Database:
+    database = Database(data_dir / "chats.db")
+    mark_interrupted(database)
+    if keys and "" not in keys.names:
+        adopt_unowned(database, keys.names[0])
+    # On a full disk the chats can still be read, and exported.
+    with suppress(StorageError):
+        erase_deleted(database)
+    return database
+
+
+def _explain(request: Request, error: Exception) -> Response:
+    """Errors are HTML too: a notice for htmx to put in the page, or a page of their own."""
+    match error:
+        case Refusal():
+            status, message = error.status, str(error)
+        case HTTPException():
+            status, message = error.status_code, error.detail
+        case RequestValidationError():
+            status, message = 400, f"The address has no valid {error.errors()[0]['loc'][-1]}."
+        case _:
+            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            message = str(error)
+    renderer = site_of(request).renderer
+    if "hx-request" not in request.headers:
+        return HTMLResponse(renderer.page("error.html", message=message), status)
+    if isinstance(error, BackendAway):
+        banner = renderer.macros("parts.html").backend_away(message)
+        return respond(partial("#backend", banner), status=status, trigger="close-dialog")
+    return respond(renderer.notice(message), status=status)
+
+
+def _ask_to_sign_in(request: Request, _: Exception) -> Response:
+    address = f"{site_of(request).renderer.prefix}/ui/sign-in"
+    if "hx-request" in request.headers or request.method != "GET":
+        return respond(status=401, redirect=address)
+    return RedirectResponse(address, 303)

@@ -1,0 +1,78 @@
+"""Starting replies in one chat: the steps that sending, regenerating and comparing share."""
+
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from tiller.chats.records import Message, Steering
+from tiller.chats.tree import Node, Tree
+from tiller.web.backend import Props
+from tiller.web.details import Details, split_traced
+from tiller.web.prompting import Opening, Plan, Prompter
+from tiller.web.steering import Fields, read_steering
+from tiller.web.visit import Visit
+
+
+@dataclass
+class Author:
+    visit: Visit
+    tree: Tree
+    props: Props
+    steering: Steering
+    # The chat is created with its first message, so a refused one leaves nothing behind.
+    is_new: bool = False
+
+    @property
+    def prompter(self) -> Prompter:
+        caller = self.visit.caller(self.tree.chat_id)
+        return Prompter(self.visit.site.backend, self.props, self.visit.library, caller)
+
+    async def plan(
+        self,
+        parent_id: str | None,
+        opening: Opening = Opening(),  # noqa: B008 (it is frozen)
+        *,
+        question: Message | None = None,
+        steering: Steering | None = None,
+        seed: int | None = None,
+    ) -> Plan:
+        """Plan a reply to a stored message, or to a `question` that is to follow it."""
+        path = await to_thread(self.tree.path, parent_id) if parent_id else []
+        thread = [*path, question] if question else path
+        return await self.prompter.plan(thread, steering or self.steering, opening, seed)
+
+    async def start(
+        self, parent_id: str | None, plans: Sequence[Plan], question: Message | None = None
+    ) -> None:
+        """Store the question and the replies in one transaction, and set the replies going."""
+        nodes = await to_thread(
+            self.tree.add,
+            parent_id,
+            [replace(plan.message, details=plan.details.stored()) for plan in plans],
+            after=question,
+            begin_with=self.steering if self.is_new else None,
+        )
+        for node, plan in zip(nodes, plans, strict=True):
+            self.visit.site.replies.start(self.tree, node.id, plan)
+
+    async def opening_of(self, reply: Node) -> Opening:
+        """All of a stored reply: as its own tokens, unless those are another model's."""
+        details = Details.of(reply.details)
+        trace = await to_thread(self.tree.trace, reply.id)
+        same_model = details.model == self.props.model
+        words, tokens = split_traced(reply.content, trace if same_model else [])
+        return Opening(words, tokens, details.thinking_open)
+
+
+@asynccontextmanager
+async def authoring(visit: Visit, chat_id: str, fields: Fields) -> AsyncIterator[Author]:
+    """Have a chat to oneself, with the form's steering saved and no reply running."""
+    chat = await to_thread(visit.chats.get, chat_id)
+    props = await visit.site.backend.props()
+    steering = read_steering(fields, props, chat.steering)
+    async with visit.site.replies.lock(chat_id):
+        await visit.site.replies.settle(chat_id)
+        if steering != chat.steering:
+            await to_thread(visit.chats.steer, chat_id, steering)
+        yield Author(visit, visit.tree(chat_id), props, steering)

@@ -1,0 +1,107 @@
+"""The record of how a reply was made, and of its tokens.
+
+Both can come from an imported file, so one that does not fit its shape reads as empty.
+"""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from tiller.chats.tree import Trace
+
+# Below this mean distance between the branches, guidance has nothing to work with.
+HARDLY_DIFFERENT = 0.03
+
+Probability = Annotated[float, Field(ge=0, le=1.001)]
+Count = Annotated[int, Field(ge=0, le=2**53)]
+
+
+class Details(BaseModel, allow_inf_nan=False):
+    model: str = ""
+    template: str = ""
+    system_prompt: str = ""
+    settings: dict[str, Any] = {}
+    seed: int | None = None
+    timings: dict[str, Any] = {}
+    tokens: Count = 0
+    tokens_per_second: float = 0.0
+    # The tokens in each branch, by its label, and the most that a branch can hold.
+    context: dict[str, Count] = {}
+    n_ctx: Count = 0
+    # The depth of the oldest message that the model was shown.
+    first_depth: Count = 0
+    # The template wrote the <think> that leads the reply, and the model did not.
+    thinking_open: bool = False
+    guided_n: Count = 0
+    changed_n: Count = 0
+    divergence: float | None = None
+    error: str = ""
+    # In a comparison: the heading, and the settings that the chat takes on if this one is kept.
+    label: str = ""
+    adopt: dict[str, Any] = {}
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Details":
+        try:
+            return cls.model_validate(stored)
+        except ValidationError:
+            return cls()
+
+    def stored(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+    def count(self, entries: Trace) -> None:
+        self.tokens += len(entries)
+        self.guided_n += sum(entry["guided"] for entry in entries)
+        self.changed_n += sum(entry["changed"] for entry in entries)
+
+    def made_like(self, other: "Details") -> bool:
+        recipe = {"model", "template", "system_prompt", "settings"}
+        return self.model_dump(include=recipe) == other.model_dump(include=recipe)
+
+    @property
+    def guided(self) -> bool:
+        return len(self.context) > 1
+
+    @property
+    def hardly_differ(self) -> bool:
+        return (
+            bool(self.guided_n)
+            and self.divergence is not None
+            and (self.divergence < HARDLY_DIFFERENT)
+        )
+
+
+class Alternative(BaseModel):
+    id: int
+    token: str
+    p_main: Probability
+    p_guided: Probability
+
+
+class Token(Alternative):
+    content: str
+    p_branches: list[Probability]
+    guided: bool
+    changed: bool
+    before: list[Alternative]
+    after: list[Alternative]
+    # A person picked it, and the sampler did not.
+    chosen: bool = False
+
+
+_TOKENS = TypeAdapter(list[Token])
+
+
+def tokens_of(trace: Trace) -> list[Token]:
+    try:
+        return _TOKENS.validate_python(trace)
+    except ValidationError:
+        return []
+
+
+def split_traced(content: str, trace: Trace) -> tuple[str, list[Token]]:
+    """A reply as the words that it was given to start with, and the tokens that followed."""
+    tokens = tokens_of(trace)
+    traced = "".join(token.content for token in tokens)
+    return (content.removesuffix(traced), tokens) if content.endswith(traced) else (content, [])

@@ -1,0 +1,28 @@
+"""What the chat tells a person when it cannot do as asked."""
+
+from pydantic import ValidationError
+
+
+class Refusal(Exception):
+    """A sentence for the page, and the status to send it with."""
+
+    def __init__(self, message: str, status: int = 400) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class BackendAway(Refusal):
+    """The backend is down, loading or not letting the chat in. The page waits for it."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, 503)
+
+
+class SignInNeeded(Exception):
+    pass
+
+
+def first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    place = ".".join(str(part) for part in fault["loc"])
+    return f"{place}: {fault['msg']}." if place else f"{fault['msg']}."

@@ -1,0 +1,101 @@
+"""The parts that pages share: the list of chats and the steering panel."""
+
+from dataclasses import dataclass
+from datetime import date, timedelta
+from typing import Any
+
+from markupsafe import Markup
+
+from tiller.chats.library import OWN_TEMPLATE, Template
+from tiller.chats.records import Steering
+from tiller.chats.search import search
+from tiller.chats.store import Listing
+from tiller.guards.limits import MAX_CFG_PROMPTS
+from tiller.web.backend import Control, Props
+from tiller.web.rendering import partial
+from tiller.web.steering import Row, effective, rows_of
+from tiller.web.visit import Visit
+
+CHATS_PER_PAGE = 40
+# These have their own places in the panel; all other controls fold away in their groups.
+_PLACED = ("cfg_negative_prompt", "cfg_scale", "cfg_guard", "cfg_prompts")
+
+
+@dataclass
+class Panel:
+    steering: Steering
+    props: Props | None
+    templates: dict[str, str]
+    # The notebook's panel, which has no conversation to put prompts in.
+    raw: bool = False
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return effective(self.steering, self.props) if self.props else {}
+
+    @property
+    def controls(self) -> dict[str, Control]:
+        return {control.name: control for control in self.props.controls} if self.props else {}
+
+    @property
+    def groups(self) -> dict[str, list[Control]]:
+        groups: dict[str, list[Control]] = {}
+        for name, control in self.controls.items():
+            if name not in _PLACED and not (self.raw and name == "cfg_negative_mode"):
+                groups.setdefault(control.group, []).append(control)
+        return groups
+
+    @property
+    def rows(self) -> list[Row]:
+        return rows_of(self.values)
+
+    @property
+    def can_add_row(self) -> bool:
+        return len(self.rows) < MAX_CFG_PROMPTS
+
+
+def panel(visit: Visit, steering: Steering, props: Props | None, raw: bool = False) -> Panel:
+    templates = {each.id: each.label for each in props.templates} if props else {}
+    templates |= {OWN_TEMPLATE + each.name: each.name for each in visit.library.all(Template)}
+    if steering.template not in templates:
+        templates[steering.template] = f"{steering.template.removeprefix(OWN_TEMPLATE)} (missing)"
+    return Panel(steering, props, templates, raw)
+
+
+def panel_update(visit: Visit, steering: Steering, props: Props, raw: bool = False) -> str:
+    controls = visit.macros("steering.html").controls(panel(visit, steering, props, raw))
+    return partial("#controls", controls, "innerMorph")
+
+
+def chat_list(visit: Visit, current: str, query: str = "", offset: int = 0) -> Markup:
+    """A page of the list of chats, or the hits of a search."""
+    macros = visit.macros("sidebar.html")
+    if query.strip():
+        return Markup(macros.hits(search(visit.site.database, visit.person, query), query))
+    # With one from either side: for the heading that is in force, and to see if there are more.
+    before = min(offset, 1)
+    chats = visit.chats.recent(before + CHATS_PER_PAGE + 1, offset - before)
+    headed = [(_heading(chat), chat) for chat in chats]
+    heading = headed.pop(0)[0] if before and headed else ""
+    more = offset + CHATS_PER_PAGE if len(headed) > CHATS_PER_PAGE else None
+    return Markup(macros.chats(headed[:CHATS_PER_PAGE], heading, current, more))
+
+
+def page(visit: Visit, template: str, current: str = "", **context: Any) -> str:
+    """A whole page, with the list of chats at its side."""
+    shared = {
+        "chat_list": chat_list(visit, current),
+        "current": current,
+        "person": visit.person,
+        "signed_in": bool(visit.site.sessions.keys),
+    }
+    return visit.site.renderer.page(template, **shared, **context)
+
+
+def _heading(chat: Listing) -> str:
+    if chat.pinned:
+        return "Pinned"
+    day, today = date.fromtimestamp(chat.updated_at), date.today()
+    if day >= today:
+        return "Today"
+    return "Past week" if day >= today - timedelta(days=7) else f"{day:%B %Y}"

@@ -1,0 +1,176 @@
+"""From a thread and its steering to the request for a reply."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tiller.chats.library import OWN_TEMPLATE, Library, Template
+from tiller.chats.records import Message, Steering
+from tiller.chats.tree import draft
+from tiller.web import thinking
+from tiller.web.backend import Backend, Caller, Prompts, Props
+from tiller.web.details import Details, Token
+from tiller.web.errors import Refusal
+from tiller.web.steering import effective, rows_of
+
+
+@dataclass(frozen=True)
+class Opening:
+    """What a reply starts with: given words, then tokens that the model is to see as they are."""
+
+    words: str = ""
+    tokens: Sequence[Token] = ()
+    # The words start with a <think> that the template supplies.
+    thinking_open: bool = False
+
+    @property
+    def text(self) -> str:
+        return self.words + "".join(token.content for token in self.tokens)
+
+    def prefill(self, text: str) -> str:
+        return text.removeprefix(thinking.OPEN) if self.thinking_open else text
+
+
+@dataclass
+class Plan:
+    """A reply as it stands before its first token, and the request that generates the rest."""
+
+    message: Message
+    details: Details
+    request: dict[str, Any]
+    caller: Caller
+    # What the template ends a turn with.
+    end_markers: list[str] = field(default_factory=list)
+
+
+def draw_seed(settings: dict[str, Any]) -> int:
+    """The chat draws a random seed itself, so that a reply that is cut short records it too."""
+    seed = settings.get("seed")
+    return seed if isinstance(seed, int) and seed >= 0 else secrets.randbelow(2**31)
+
+
+class Prompter:
+    def __init__(self, backend: Backend, props: Props, library: Library, caller: Caller) -> None:
+        self._backend = backend
+        self._props = props
+        self._library = library
+        self._caller = caller
+
+    async def prompts(
+        self, thread: Sequence[Message], steering: Steering, prefill: str = ""
+    ) -> tuple[Prompts, int]:
+        """Every branch's prompt, fitted to the context, and the depth at which they start."""
+        body, depths = self._conversation(thread, steering)
+        kept_from = self._last_cut(thread)
+        body["first_message"] = sum(depth < kept_from for depth in depths)
+        prompts = await self._apply(body | {"fit": True}, prefill)
+        return prompts, depths[prompts.first_message] if prompts.first_message else 0
+
+    async def plan(
+        self, thread: Sequence[Message], steering: Steering, opening: Opening, seed: int | None
+    ) -> Plan:
+        prompts, first_depth = await self.prompts(thread, steering, opening.prefill(opening.text))
+        if opening.tokens:
+            # Text would be tokenized afresh, perhaps not into the tokens that were chosen.
+            body, _ = self._conversation(thread, steering)
+            body["first_message"] = prompts.first_message
+            prompts = await self._apply(body, opening.prefill(opening.words))
+        so_far = [token.id for token in opening.tokens]
+        settings = effective(steering, self._props)
+        opened = prompts.thinking_open and not opening.text.lstrip().startswith(thinking.OPEN)
+        details = Details(
+            model=self._props.model,
+            template=self._label(steering.template),
+            system_prompt=steering.system_prompt,
+            settings=settings,
+            seed=draw_seed(settings) if seed is None else seed,
+            context={branch.label: len(branch.tokens + so_far) for branch in prompts.branches},
+            n_ctx=prompts.n_ctx,
+            first_depth=first_depth,
+            thinking_open=opened or opening.thinking_open,
+        )
+        trace = [token.model_dump(exclude_defaults=True) for token in opening.tokens]
+        details.count(trace)
+        content = thinking.OPEN + opening.text if opened else opening.text
+        message = draft("assistant", content, status="running", trace=trace)
+        request = {name: settings[name] for name in settings if name in steering.settings}
+        request |= _branches(prompts, so_far) | {
+            "stop": _union(settings.get("stop"), prompts.stop),
+            "seed": details.seed,
+            "cfg_trace": True,
+        }
+        return Plan(message, details, request, self._caller, prompts.stop)
+
+    def _conversation(
+        self, thread: Sequence[Message], steering: Steering
+    ) -> tuple[dict[str, Any], list[int]]:
+        """The body for /apply-template, and the depth of each of its non-system messages."""
+        messages: list[dict[str, str]] = []
+        depths = []
+        if steering.system_prompt.strip():
+            messages.append({"role": "system", "content": steering.system_prompt})
+        for depth, message in enumerate(thread):
+            is_reply = message.role == "assistant"
+            content = thinking.answer_of(message.content).strip() if is_reply else message.content
+            if not content:
+                continue
+            # A reply that failed leaves two questions in a row, which some templates refuse.
+            if messages and messages[-1]["role"] == message.role:
+                messages[-1]["content"] += "\n\n" + content
+                continue
+            messages.append({"role": message.role, "content": content})
+            if message.role != "system":
+                depths.append(depth)
+        if not messages or messages[-1]["role"] == "assistant":
+            raise Refusal("There is no message before this one to reply to.")
+        settings = effective(steering, self._props)
+        guidance = ("cfg_negative_prompt", "cfg_scale", "cfg_negative_mode")
+        body = {name: settings[name] for name in guidance} | {
+            "messages": messages,
+            "template": self._definition(steering.template),
+            # A row that is still blank steers nowhere.
+            "cfg_prompts": [
+                row.model_dump() for row in rows_of(settings) if row.weight and row.prompt.strip()
+            ],
+        }
+        return body, depths
+
+    async def _apply(self, body: dict[str, Any], prefill: str) -> Prompts:
+        started = [{"role": "assistant", "content": prefill}] if prefill else []
+        body = body | {"messages": body["messages"] + started}
+        return await self._backend.apply_template(body, self._caller)
+
+    def _last_cut(self, thread: Sequence[Message]) -> int:
+        """Keeping the last reply's cut keeps the cache, unless the context has another size."""
+        last = next((each for each in reversed(thread) if each.details.get("n_ctx")), None)
+        details = Details.of(last.details if last else {})
+        same_size = details.n_ctx == self._props.default_generation_settings["n_ctx"]
+        return details.first_depth if same_size else 0
+
+    def _definition(self, template: str) -> str | dict[str, Any]:
+        if not template.startswith(OWN_TEMPLATE):
+            return template
+        own = self._library.get(Template, template.removeprefix(OWN_TEMPLATE))
+        return own.model_dump(exclude={"name"})
+
+    def _label(self, template: str) -> str:
+        labels = {each.id: each.label for each in self._props.templates}
+        return labels.get(template, template.removeprefix(OWN_TEMPLATE))
+
+
+def _branches(prompts: Prompts, so_far: list[int]) -> dict[str, Any]:
+    negative = prompts.cfg_negative_tokens
+    return {
+        "prompt": prompts.tokens + so_far,
+        "cfg_negative_prompt": "" if negative is None else negative + so_far,
+        "cfg_prompts": [
+            {"prompt": row.tokens + so_far, "weight": row.weight} for row in prompts.cfg_prompts
+        ],
+        "cfg_offset": len(so_far),
+    }
+
+
+def _union(own_stops: Any, template_stops: list[str]) -> list[Any]:
+    own = own_stops if isinstance(own_stops, list) else []
+    return own + [stop for stop in template_stops if stop not in own]

@@ -1,0 +1,62 @@
+"""Templates, static files and the addresses that pages use."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from tiller.web import steering
+from tiller.web.thinking import answer_of
+
+
+def asset_folder(name: str) -> Path:
+    """Assets sit inside this package once installed, and at the root of a checkout."""
+    package = Path(__file__).parent
+    return package / name if (package / name).is_dir() else package.parents[2] / name
+
+
+def partial(target: str, html: str, swap: str = "innerHTML") -> str:
+    """A piece of a response that names its own place in the page."""
+    return f'<hx-partial hx-target="{target}" hx-swap="{swap}">{html}</hx-partial>'
+
+
+class Renderer:
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self._environment = Environment(
+            loader=FileSystemLoader(asset_folder("templates")),
+            autoescape=True,
+            undefined=StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+            auto_reload=False,
+        )
+        version = _fingerprint(asset_folder("static"))
+        self._environment.globals |= {
+            "home": f"{prefix}/",
+            "ui": f"{prefix}/ui",
+            "static": lambda name: f"{prefix}/static/{name}?v={version}",
+            "spell": steering.spell,
+            "answer_of": answer_of,
+        }
+
+    def page(self, template: str, /, **context: Any) -> str:
+        return self._environment.get_template(template).render(context)
+
+    def macros(self, template: str) -> Any:
+        """The template's macros, as attributes that return markup."""
+        return self._environment.get_template(template).module
+
+    def notice(self, message: str) -> str:
+        markup: Markup = self.macros("parts.html").notice(message)
+        return partial(".notices", markup)
+
+
+def _fingerprint(folder: Path) -> str:
+    """Changes with any static file, so that browsers may keep them for good."""
+    digest = hashlib.sha256()
+    for path in sorted(folder.rglob("*.*")):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:10]

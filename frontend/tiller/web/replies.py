@@ -1,0 +1,195 @@
+"""Replies that run on the server, whether or not any page is watching."""
+
+import asyncio
+import logging
+import time
+from contextlib import aclosing
+from typing import Any
+from weakref import WeakValueDictionary
+
+from tiller.chats import StorageError
+from tiller.chats.records import Status
+from tiller.chats.tree import Tree
+from tiller.web.backend import Backend
+from tiller.web.changes import Changes
+from tiller.web.errors import Refusal
+from tiller.web.prompting import Plan
+
+SAVE_SECONDS = 0.4
+CLOSING_SECONDS = 2.5
+
+_log = logging.getLogger(__name__)
+
+
+class Reply:
+    """A reply from its start until its end is saved. Its text and its trace only grow."""
+
+    def __init__(self, tree: Tree, message_id: str, plan: Plan) -> None:
+        self.tree = tree
+        self.id = message_id
+        self.plan = plan
+        self.content = plan.message.content
+        self.trace = list(plan.message.trace)
+        self.given_length = len(self.content) - sum(len(entry["content"]) for entry in self.trace)
+        self.details = plan.details
+        self.status: Status = "running"
+        # How much of the prompt has been read, from 0 to 1, while that goes on.
+        self.progress: float | None = None
+        self.generated = 0
+        # Why the last save failed.
+        self.unsaved = ""
+        self._first_token_at = 0.0
+        self._saved_tokens = len(self.trace)
+        self._saved: tuple[int, Status] | None = None
+
+    def take(self, event: dict[str, Any]) -> None:
+        """Take in one of the backend's events."""
+        if progress := event.get("prompt_progress"):
+            self.progress = progress["processed"] / max(progress["total"], 1)
+        entries = _rounded(event.get("cfg_trace") or [])
+        self.trace += entries
+        self.content += event.get("content", "")
+        if entries:
+            self._count(entries)
+        if event.get("stop"):
+            self.details.timings = event["timings"]
+            self.details.tokens_per_second = event["timings"]["predicted_per_second"]
+            self.details.divergence = (event.get("cfg_summary") or {}).get("divergence")
+            self.end("limit" if event["stop_type"] == "limit" else "done")
+
+    def end(self, status: Status, error: str = "") -> None:
+        if self.status == "running":
+            self.status = status
+            self.details.error = error
+
+    async def save(self) -> None:
+        """Write what is new. A failure is noted, and the next save makes up for it."""
+        tokens, status = len(self.trace), self.status
+        if self._saved == (tokens, status):
+            return
+        try:
+            await asyncio.to_thread(
+                self.tree.save_reply,
+                self.id,
+                self.content,
+                status,
+                self.details.stored(),
+                self._saved_tokens,
+                self.trace[self._saved_tokens :],
+            )
+        except StorageError as error:
+            self.unsaved = str(error)
+        else:
+            self.unsaved, self._saved_tokens, self._saved = "", tokens, (tokens, status)
+
+    def _count(self, entries: list[dict[str, Any]]) -> None:
+        details, now = self.details, time.monotonic()
+        details.count(entries)
+        details.context = {label: n + len(entries) for label, n in details.context.items()}
+        self._first_token_at = self._first_token_at or now
+        self.generated += len(entries)
+        if now - self._first_token_at > 0.2:
+            details.tokens_per_second = (self.generated - 1) / (now - self._first_token_at)
+
+
+class _Run:
+    def __init__(self, reply: Reply, generating: asyncio.Task[None]) -> None:
+        self.reply = reply
+        self.generating = generating
+        # Set once the reply has ended and saving that has been tried.
+        self.over = asyncio.Event()
+
+
+class Replies:
+    def __init__(self, backend: Backend, changes: Changes) -> None:
+        self._backend = backend
+        self._changes = changes
+        self._runs: dict[str, _Run] = {}
+        self._saving: set[asyncio.Task[None]] = set()
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def lock(self, chat_id: str) -> asyncio.Lock:
+        """Held from reading a chat's thread until its new reply has started."""
+        return self._locks.setdefault(chat_id, asyncio.Lock())
+
+    def of(self, chat_id: str) -> dict[str, Reply]:
+        """The chat's replies that are newer here than in the database, by message id."""
+        return {run.reply.id: run.reply for run in self._runs_of(chat_id)}
+
+    def start(self, tree: Tree, message_id: str, plan: Plan) -> None:
+        reply = Reply(tree, message_id, plan)
+        run = self._runs[message_id] = _Run(reply, asyncio.create_task(self._generate(reply)))
+        saving = asyncio.create_task(self._keep_saving(run))
+        self._saving.add(saving)
+        saving.add_done_callback(self._saving.discard)
+        self._changes.thread_changed(tree.chat_id)
+
+    async def stop(self, chat_id: str, *, except_for: str | None = None) -> None:
+        await self._end([r for r in self._runs_of(chat_id) if r.reply.id != except_for], "stopped")
+
+    async def settle(self, chat_id: str) -> None:
+        """Stop the chat's replies, and see that the database has all of their text."""
+        await self.stop(chat_id)
+        for reply in self.of(chat_id).values():
+            raise StorageError(reply.unsaved)
+
+    async def close(self) -> None:
+        """Save every running reply as interrupted."""
+        ending = asyncio.create_task(self._end(list(self._runs.values()), "interrupted"))
+        await asyncio.wait([ending], timeout=CLOSING_SECONDS)
+        for task in [ending, *self._saving]:
+            task.cancel()
+
+    def _runs_of(self, chat_id: str) -> list[_Run]:
+        return [run for run in list(self._runs.values()) if run.reply.tree.chat_id == chat_id]
+
+    async def _end(self, runs: list[_Run], status: Status) -> None:
+        for run in runs:
+            run.reply.end(status)
+            run.generating.cancel()
+        for run in runs:
+            await run.over.wait()
+
+    async def _generate(self, reply: Reply) -> None:
+        try:
+            completion = self._backend.complete(reply.plan.request, reply.plan.caller)
+            async with aclosing(completion) as events:
+                async for event in events:
+                    reply.take(event)
+                    self._changes.text_grew(reply.tree.chat_id)
+        except Refusal as refusal:
+            reply.end("interrupted" if reply.content else "failed", str(refusal))
+        except Exception as error:
+            # Only the kind: the exception's text may quote the reply.
+            _log.error("A reply failed with %s", type(error).__name__)
+            reply.end("failed", "The chat could not read the model server's answer.")
+
+    async def _keep_saving(self, run: _Run) -> None:
+        reply = run.reply
+        try:
+            ended = False
+            while not ended:
+                done, _ = await asyncio.wait([run.generating], timeout=SAVE_SECONDS)
+                ended = bool(done)
+                await reply.save()
+            if reply.unsaved:
+                run.over.set()
+                self._changes.thread_changed(reply.tree.chat_id)
+            while reply.unsaved:
+                await asyncio.sleep(SAVE_SECONDS)
+                await reply.save()
+        finally:
+            del self._runs[reply.id]
+            run.over.set()
+            self._changes.thread_changed(reply.tree.chat_id)
+
+
+def _rounded(value: Any) -> Any:
+    """Three digits of a probability are plenty, and halve what a trace takes on the disk."""
+    if isinstance(value, float):
+        return float(f"{value:.3g}")
+    if isinstance(value, list):
+        return [_rounded(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return value

@@ -1,0 +1,32 @@
+"""The chat's routes. Each reads a form, calls on the stores and answers with HTML."""
+
+from tiller.web.routes import (
+    chats,
+    generate,
+    inspect,
+    messages,
+    notebook,
+    pages,
+    presets,
+    sign_in,
+    steering,
+    templates,
+    transfer,
+)
+
+ROUTERS = [
+    module.router
+    for module in (
+        pages,
+        chats,
+        generate,
+        messages,
+        inspect,
+        steering,
+        presets,
+        templates,
+        notebook,
+        transfer,
+        sign_in,
+    )
+]

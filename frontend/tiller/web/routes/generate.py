@@ -1,0 +1,163 @@
+"""Everything that starts or stops a reply."""
+
+from asyncio import to_thread
+from typing import Any
+
+from fastapi import APIRouter, Response
+
+from tiller.chats.records import Message, Steering
+from tiller.chats.store import new_chat_id
+from tiller.chats.tree import Node, draft
+from tiller.web.author import Author, authoring
+from tiller.web.details import Details
+from tiller.web.errors import Refusal
+from tiller.web.prompting import Opening, draw_seed
+from tiller.web.routes.chats import list_update
+from tiller.web.routes.pages import chat_page
+from tiller.web.steering import Fields, effective, read_steering, rows_of, suggested, with_settings
+from tiller.web.visit import Form, Visiting, respond
+
+router = APIRouter(prefix="/ui/chats")
+
+
+@router.post("")
+async def begin(visit: Visiting, fields: Form) -> Response:
+    question = _question(fields)
+    props = await visit.site.backend.props()
+    chat_id = new_chat_id()
+    steering = read_steering(fields, props, Steering())
+    await _ask(Author(visit, visit.tree(chat_id), props, steering, True), None, question, fields)
+    page = await to_thread(chat_page, visit, chat_id, props, in_place=True)
+    return respond(page, push_url=visit.url(f"/ui/chats/{chat_id}"))
+
+
+@router.post("/{chat_id}/messages")
+async def send(visit: Visiting, chat_id: str, fields: Form) -> Response:
+    """A reply that is still running is stopped, and keeps its text."""
+    question = _question(fields)
+    async with authoring(visit, chat_id, fields) as author:
+        last = await to_thread(author.tree.current)
+        await _ask(author, last.id if last else None, question, fields)
+    return respond(await to_thread(list_update, visit, chat_id))
+
+
+@router.post("/{chat_id}/stop")
+async def stop(visit: Visiting, chat_id: str) -> Response:
+    await to_thread(visit.chats.get, chat_id)
+    await visit.site.replies.stop(chat_id)
+    return respond()
+
+
+@router.post("/{chat_id}/messages/{message_id}/regenerate")
+async def regenerate(visit: Visiting, chat_id: str, message_id: str, fields: Form) -> Response:
+    """Another version of a reply, or a reply to a message of the person's."""
+    async with authoring(visit, chat_id, fields) as author:
+        message = await to_thread(author.tree.get, message_id)
+        parent_id = message.parent_id if message.role == "assistant" else message.id
+        await author.start(parent_id, [await author.plan(parent_id)])
+    return respond()
+
+
+@router.post("/{chat_id}/messages/{message_id}/continue")
+async def go_on(visit: Visiting, chat_id: str, message_id: str, fields: Form) -> Response:
+    async with authoring(visit, chat_id, fields) as author:
+        reply = await _reply(author, message_id)
+        plan = await author.plan(reply.parent_id, await author.opening_of(reply))
+        last = await to_thread(author.tree.current)
+        recorded = Details.of(reply.details)
+        same_text = plan.message.content == reply.content and recorded.tokens == plan.details.tokens
+        if last and last.id == reply.id and same_text and plan.details.made_like(recorded):
+            plan.details.seed = recorded.seed
+            visit.site.replies.start(author.tree, reply.id, plan)
+        else:
+            # Growing in place would falsify its record, or what later turns answered.
+            await author.start(reply.parent_id, [plan])
+    return respond()
+
+
+@router.post("/{chat_id}/messages/{message_id}/edit-and-go")
+async def edit_and_go(visit: Visiting, chat_id: str, message_id: str, fields: Form) -> Response:
+    """A new version of a question, with its reply; or of a reply, continued."""
+    text = fields.get("text", "")
+    async with authoring(visit, chat_id, fields) as author:
+        old = await to_thread(author.tree.get, message_id)
+        if old.role == "assistant":
+            opening = Opening(text, thinking_open=Details.of(old.details).thinking_open)
+            await author.start(old.parent_id, [await author.plan(old.parent_id, opening)])
+        else:
+            await _ask(author, old.parent_id, _question(fields, "text"), fields)
+    return respond()
+
+
+@router.post("/{chat_id}/messages/{message_id}/compare")
+async def compare(visit: Visiting, chat_id: str, message_id: str, fields: Form) -> Response:
+    async with authoring(visit, chat_id, fields) as author:
+        settings = effective(author.steering, author.props)
+        weighted = any(row.weight and row.prompt.strip() for row in rows_of(settings))
+        guidance = {} if weighted else _start_guidance(author)
+        variants: list[Variant] = [
+            ("Without guidance", {"cfg_scale": 1, "cfg_prompts": []}, {}),
+            ("With guidance", guidance, guidance),
+        ]
+        await _side_by_side(author, message_id, variants)
+    return respond()
+
+
+@router.post("/{chat_id}/messages/{message_id}/sweep")
+async def sweep(visit: Visiting, chat_id: str, message_id: str, fields: Form) -> Response:
+    async with authoring(visit, chat_id, fields) as author:
+        guidance = _start_guidance(author)
+        scale = (effective(author.steering, author.props) | guidance)["cfg_scale"]
+        if not isinstance(scale, int | float):
+            raise Refusal("Guidance scale must be a number.")
+        variants: list[Variant] = []
+        for share in (0, 0.5, 1, 2):
+            settings = guidance | {"cfg_scale": round(1 + share * (scale - 1), 3)}
+            variants.append((f"Scale {settings['cfg_scale']:g}", settings, settings))
+        await _side_by_side(author, message_id, variants)
+    return respond()
+
+
+# A heading, the settings to generate with, and those that keeping the reply sets for the chat.
+Variant = tuple[str, dict[str, Any], dict[str, Any]]
+
+
+async def _side_by_side(author: Author, message_id: str, variants: list[Variant]) -> None:
+    reply = await _reply(author, message_id)
+    seed = draw_seed(effective(author.steering, author.props))
+    plans = []
+    for label, settings, adopt in variants:
+        steering = with_settings(author.steering, settings)
+        plan = await author.plan(reply.parent_id, steering=steering, seed=seed)
+        plan.details.label, plan.details.adopt = label, adopt
+        plans.append(plan)
+    await author.start(reply.parent_id, plans)
+
+
+def _start_guidance(author: Author) -> dict[str, Any]:
+    """The settings that switch the negative prompt on, or none if it is on."""
+    settings = effective(author.steering, author.props)
+    if not f"{author.steering.system_prompt}{settings['cfg_negative_prompt']}".strip():
+        raise Refusal("There is nothing to steer by yet. Write a system or negative prompt first.")
+    return suggested(author.props) if settings["cfg_scale"] == 1 else {}
+
+
+async def _ask(author: Author, parent_id: str | None, question: Message, fields: Fields) -> None:
+    opening = Opening(fields.get("opening", "").rstrip())
+    await author.start(
+        parent_id, [await author.plan(parent_id, opening, question=question)], question
+    )
+
+
+async def _reply(author: Author, message_id: str) -> Node:
+    message = await to_thread(author.tree.get, message_id)
+    if message.role != "assistant":
+        raise Refusal("That message is not a reply.")
+    return message
+
+
+def _question(fields: Fields, name: str = "message") -> Message:
+    text = fields.get(name, "").rstrip().lstrip("\n")
+    if not text:
+        raise Refusal("Write a message first.")
+    return draft("user", text)

@@ -1,0 +1,71 @@
+"""A token's alternatives, and going on from one of them."""
+
+from asyncio import to_thread
+from dataclasses import replace
+
+from fastapi import APIRouter, Response
+
+from tiller.chats.database import NotFound
+from tiller.web.author import Author, authoring
+from tiller.web.details import Details, Token, tokens_of
+from tiller.web.errors import Refusal
+from tiller.web.rendering import partial
+from tiller.web.visit import Form, Visiting, respond
+
+router = APIRouter(prefix="/ui/chats/{chat_id}/messages/{message_id}/tokens/{position}")
+
+
+@router.get("")
+def alternatives(visit: Visiting, chat_id: str, message_id: str, position: int) -> Response:
+    tree = visit.tree(chat_id)
+    live = visit.site.replies.of(chat_id).get(message_id)
+    message = tree.get(message_id)
+    trace = live.trace if live else tree.trace(message_id)
+    tokens = tokens_of(trace[position : position + 1]) if position >= 0 else []
+    if not tokens:
+        raise NotFound("That reply has no such token.")
+    branches = list(Details.of(message.details).context)[1:]
+    inspector = visit.macros("chat/inspector.html").inspector(
+        chat_id, message.id, position, tokens[0], branches
+    )
+    return respond(partial("#inspector", inspector))
+
+
+@router.post("/{token_id}")
+async def choose(
+    visit: Visiting, chat_id: str, message_id: str, position: int, token_id: int, fields: Form
+) -> Response:
+    async with authoring(visit, chat_id, fields) as author:
+        reply = await to_thread(author.tree.get, message_id)
+        opening = await author.opening_of(reply)
+        if not opening.tokens:
+            raise Refusal("Another model wrote this reply, so its tokens cannot be taken up.")
+        if not 0 <= position < len(opening.tokens):
+            raise NotFound("That reply has no such token.")
+        earlier = list(opening.tokens[:position])
+        chosen = await _chosen(author, earlier, opening.tokens[position], token_id)
+        plan = await author.plan(reply.parent_id, replace(opening, tokens=[*earlier, chosen]))
+        if chosen.content in ("", author.props.eos_token, *plan.end_markers):
+            # The choice is to end the turn here, so there is nothing to generate.
+            plan = await author.plan(reply.parent_id, replace(opening, tokens=earlier))
+            ended = replace(plan.message, status="done", details=plan.details.stored())
+            await to_thread(author.tree.add, reply.parent_id, [ended])
+            visit.site.changes.thread_changed(chat_id)
+        else:
+            await author.start(reply.parent_id, [plan])
+    return respond()
+
+
+async def _chosen(author: Author, earlier: list[Token], replaced: Token, token_id: int) -> Token:
+    offered = {each.id: each for each in (*replaced.before, *replaced.after)}
+    if token_id not in offered:
+        raise NotFound("That is not one of the token's alternatives.")
+    # A token's leading space shows only when it is decoded after another.
+    lead = [token.id for token in earlier[-8:]]
+    backend, caller = author.visit.site.backend, author.visit.caller(author.tree.chat_id)
+    before = await backend.detokenize(lead, caller)
+    content = (await backend.detokenize([*lead, token_id], caller))[len(before) :]
+    if "\ufffd" in content or (earlier and not earlier[-1].content):
+        raise Refusal("That token is only part of a character. Choose another, or edit the reply.")
+    choice = offered[token_id].model_dump() | {"content": content, "chosen": True}
+    return replaced.model_copy(update=choice | {"p_branches": [], "changed": False})

@@ -1,0 +1,81 @@
+"""Moving about in the tree, and editing without generating."""
+
+from asyncio import to_thread
+
+from fastapi import APIRouter, Response
+
+from tiller.chats.tree import draft
+from tiller.web.details import Details
+from tiller.web.errors import Refusal
+from tiller.web.layout import panel_update
+from tiller.web.rendering import partial
+from tiller.web.steering import read_steering, with_settings
+from tiller.web.visit import Form, Visiting, respond
+
+router = APIRouter(prefix="/ui/chats/{chat_id}/messages/{message_id}")
+
+
+@router.post("/select")
+async def select(visit: Visiting, chat_id: str, message_id: str) -> Response:
+    await to_thread(visit.tree(chat_id).select, message_id)
+    visit.site.changes.thread_changed(chat_id)
+    return respond()
+
+
+@router.post("/reveal")
+async def reveal(visit: Visiting, chat_id: str, message_id: str) -> Response:
+    """Open a chat at a search's hit, which may be on a branch that was out of view."""
+    await select(visit, chat_id, message_id)
+    depth = (await to_thread(visit.tree(chat_id).get, message_id)).depth
+    return respond(
+        redirect=visit.url(f"/ui/chats/{chat_id}?start={max(depth - 1, 0)}#turn-{depth}")
+    )
+
+
+@router.post("/keep")
+async def keep(visit: Visiting, chat_id: str, message_id: str, fields: Form) -> Response:
+    """End a comparison. The other replies stay, as versions."""
+    kept = await to_thread(visit.tree(chat_id).get, message_id)
+    await visit.site.replies.stop(chat_id, except_for=kept.id)
+    await select(visit, chat_id, message_id)
+    adopt, props = Details.of(kept.details).adopt, visit.site.backend.last_props
+    if not adopt or props is None:
+        return respond()
+    stored = (await to_thread(visit.chats.get, chat_id)).steering
+    steering = with_settings(read_steering(fields, props, stored), adopt)
+    await to_thread(visit.chats.steer, chat_id, steering)
+    update = await to_thread(panel_update, visit, steering, props)
+    return respond(update, trigger="steering-replaced")
+
+
+@router.get("/edit")
+def editor(visit: Visiting, chat_id: str, message_id: str) -> Response:
+    message = visit.tree(chat_id).get(message_id)
+    form = visit.macros("chat/dialogs.html").editor(chat_id, message)
+    return respond(partial(f"#editor-{message.id}", form))
+
+
+@router.post("/edit")
+async def edit(visit: Visiting, chat_id: str, message_id: str, fields: Form) -> Response:
+    tree = visit.tree(chat_id)
+    old = await to_thread(tree.get, message_id)
+    text = fields.get("text", "").rstrip()
+    if not text:
+        raise Refusal("A message cannot be empty.")
+    if text == old.content.rstrip():
+        return respond(partial(f"#editor-{old.id}", ""))
+    async with visit.site.replies.lock(chat_id):
+        await to_thread(tree.add, old.parent_id, [draft(old.role, text)])
+    visit.site.changes.thread_changed(chat_id)
+    return respond()
+
+
+@router.get("/details")
+def details(visit: Visiting, chat_id: str, message_id: str) -> Response:
+    message = visit.tree(chat_id).get(message_id)
+    props = visit.site.backend.last_props
+    labels = {control.name: control.label for control in props.controls} if props else {}
+    dialog = visit.macros("chat/dialogs.html").record(
+        Details.of(message.details), labels, props.defaults if props else {}
+    )
+    return respond(partial("#dialog-body", dialog))

@@ -1,0 +1,106 @@
+"""The chat page, and the stream that keeps it up to date."""
+
+from asyncio import to_thread
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import HTMLResponse, PlainTextResponse
+
+from tiller.chats.library import built_in_presets
+from tiller.chats.records import Steering
+from tiller.web import layout
+from tiller.web.backend import Props
+from tiller.web.rendering import partial
+from tiller.web.thread import Thread
+from tiller.web.visit import Visit, Visiting, event_stream, respond, site_of
+from tiller.web.watching import Watcher, updates
+
+TINT_COOKIE = "tiller_tint"
+
+Depth = Annotated[int | None, Query(ge=0, lt=2**31)]
+
+router = APIRouter()
+
+
+@router.get("/ui/health")
+def health(request: Request) -> Response:
+    with site_of(request).database.reading() as db:
+        db.execute("SELECT 1 FROM chats LIMIT 1")
+    return PlainTextResponse("ok")
+
+
+@router.get("/")
+async def new_chat(visit: Visiting, deleted: str = "") -> Response:
+    props, trouble = await visit.backend_state()
+
+    def render() -> str:
+        return layout.page(
+            visit,
+            "chat/page.html",
+            chat=None,
+            deleted=deleted,
+            presets=built_in_presets(),
+            panel=layout.panel(visit, Steering(), props),
+            trouble=trouble,
+        )
+
+    return HTMLResponse(await to_thread(render))
+
+
+@router.get("/ui/chats/{chat_id}")
+async def open_chat(visit: Visiting, chat_id: str, start: Depth = None) -> Response:
+    props, trouble = await visit.backend_state()
+    return HTMLResponse(await to_thread(chat_page, visit, chat_id, props, trouble, start))
+
+
+def chat_page(
+    visit: Visit,
+    chat_id: str,
+    props: Props | None,
+    trouble: str = "",
+    start: int | None = None,
+    in_place: bool = False,
+) -> str:
+    """A chat's page: a document, or with `in_place` an update for the page that is open."""
+    chat = visit.chats.get(chat_id)
+    thread, seen = _thread(visit, chat_id, start, TINT_COOKIE in visit.request.cookies)
+    return layout.page(
+        visit,
+        "chat/page.html",
+        chat_id,
+        chat=chat,
+        thread=thread,
+        seen=seen,
+        panel=layout.panel(visit, chat.steering, props),
+        trouble=trouble,
+        in_place=in_place,
+    )
+
+
+@router.get("/ui/chats/{chat_id}/thread")
+def other_view(visit: Visiting, chat_id: str, start: Depth = None, tint: bool = False) -> Response:
+    """The thread from further back, or with Tint switched, and a new stream for that view."""
+    thread, seen = _thread(visit, chat_id, start, tint)
+    conversation = visit.macros("chat/thread.html").conversation(thread, seen)
+    response = respond(partial("#conversation", conversation, "innerMorph"))
+    if tint:
+        response.set_cookie(TINT_COOKIE, "on", path=visit.url("/"), httponly=True)
+    else:
+        response.delete_cookie(TINT_COOKIE, path=visit.url("/"))
+    return response
+
+
+@router.get("/ui/chats/{chat_id}/events")
+async def events(
+    visit: Visiting, chat_id: str, start: Depth = None, tint: bool = False, seen: str = ""
+) -> Response:
+    site = visit.site
+    watcher = Watcher(site.threads, site.renderer, visit.tree(chat_id), start, tint)
+    return event_stream(updates(watcher, site.changes, site.renderer, chat_id, seen))
+
+
+def _thread(visit: Visit, chat_id: str, start: int | None, tint: bool) -> tuple[Thread, str]:
+    """The thread, and the revision that it shows for certain: none while a reply grows."""
+    revision = visit.site.changes.revision
+    thread = visit.site.threads.view(visit.tree(chat_id), start, tint)
+    return thread, "" if thread.running else revision

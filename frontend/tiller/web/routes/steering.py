@@ -1,0 +1,101 @@
+"""The steering panel. Routes that redraw it save nothing: the page then saves it as it stands."""
+
+from asyncio import to_thread
+
+from fastapi import APIRouter, Response
+
+from tiller.chats.records import Message, Steering
+from tiller.chats.tree import draft
+from tiller.web.layout import panel_update
+from tiller.web.prompting import Prompter
+from tiller.web.rendering import partial
+from tiller.web.steering import Fields, Row, effective, read_steering, rows_of, with_settings
+from tiller.web.visit import Form, Visit, Visiting, respond
+
+router = APIRouter(prefix="/ui")
+
+
+@router.post("/steering")
+def check(visit: Visiting, fields: Form) -> Response:
+    """A chat that has not begun has nowhere to save, but is told of a bad value at once."""
+    read_steering(fields, visit.site.backend.last_props, Steering())
+    return respond()
+
+
+@router.post("/chats/{chat_id}/steering")
+def save(visit: Visiting, chat_id: str, fields: Form) -> Response:
+    stored = visit.chats.get(chat_id).steering
+    steering = read_steering(fields, visit.site.backend.last_props, stored)
+    if steering != stored:
+        visit.chats.steer(chat_id, steering)
+    return respond()
+
+
+@router.post("/steering/reset")
+async def reset(visit: Visiting, fields: Form) -> Response:
+    return await redraw(visit, Steering(), raw="raw" in fields)
+
+
+@router.post("/steering/rows")
+async def change_rows(visit: Visiting, fields: Form) -> Response:
+    """Remove the weighted prompt that the form names, or else add one."""
+    props = await visit.site.backend.props()
+    steering = read_steering(fields, props, Steering())
+    rows = rows_of(effective(steering, props))
+    if "remove" in fields:
+        rows = [row for index, row in enumerate(rows) if str(index) != fields["remove"]]
+    else:
+        rows.append(Row())
+    steering = with_settings(steering, {"cfg_prompts": [row.model_dump() for row in rows]})
+    return await redraw(visit, steering)
+
+
+async def redraw(visit: Visit, steering: Steering, *more: str, raw: bool = False) -> Response:
+    props = await visit.site.backend.props()
+    update = await to_thread(panel_update, visit, steering, props, raw)
+    return respond(update, *more, trigger="steering-replaced, close-dialog")
+
+
+@router.post("/backend")
+async def wait_for_backend(visit: Visiting, fields: Form) -> Response:
+    """Polled while the backend is away. A page that has no controls yet gets them on its return."""
+    props, trouble = await visit.backend_state()
+    if trouble:
+        banner = visit.macros("parts.html").backend_away(trouble)
+        return respond(partial("#backend", banner, "innerMorph"))
+    if "waiting" not in fields:
+        return respond(partial("#backend", ""))
+    steering = read_steering(fields, props, await to_thread(_stored_steering, visit, fields))
+    return await redraw(visit, steering, partial("#backend", ""), raw="raw" in fields)
+
+
+def _stored_steering(visit: Visit, fields: Fields) -> Steering:
+    if "raw" in fields:
+        return visit.library.notebook().steering
+    return visit.chats.get(fields["current"]).steering if fields.get("current") else Steering()
+
+
+@router.post("/prompts")
+async def prompts(visit: Visiting, fields: Form) -> Response:
+    """Every branch's prompt: for the message being typed, or else for the last one sent."""
+    props = await visit.site.backend.props()
+    chat_id, typed = fields.get("current", ""), fields.get("message", "").rstrip()
+    thread = await to_thread(_thread, visit, chat_id) if chat_id else []
+    while thread and not typed and thread[-1].role == "assistant":
+        thread.pop()
+    about = "the message that you are typing" if typed else "your last message"
+    if not typed and not thread:
+        typed, about = "Hello!", "a sample message"
+    if typed:
+        thread.append(draft("user", typed))
+    steering = read_steering(fields, props, await to_thread(_stored_steering, visit, fields))
+    prompter = Prompter(visit.site.backend, props, visit.library, visit.caller(chat_id))
+    fitted, _ = await prompter.prompts(thread, steering, fields.get("opening", "").rstrip())
+    dialog = visit.macros("chat/dialogs.html").prompts(fitted, about)
+    return respond(partial("#dialog-body", dialog))
+
+
+def _thread(visit: Visit, chat_id: str) -> list[Message]:
+    tree = visit.tree(chat_id)
+    last = tree.current()
+    return list(tree.path(last.id if last else None))

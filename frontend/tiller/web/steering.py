@@ -1,0 +1,145 @@
+"""Steering as the fields of a form, by the backend's description of its settings."""
+
+import json
+import math
+import re
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+from starlette.datastructures import ImmutableMultiDict
+
+from tiller.chats.records import Steering
+from tiller.guards import JsonError, parse_json
+from tiller.guards.limits import MAX_CFG_PROMPTS
+from tiller.web.backend import Control, Props
+from tiller.web.errors import Refusal
+
+Fields = ImmutableMultiDict[str, str]
+
+# Lists of strings are typed one to a line, so these are spelt with a backslash.
+_ESCAPES = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
+_UNESCAPES = {spelt: character for character, spelt in _ESCAPES.items()}
+_WEIGHT = Control(name="weight", label="Weight", help="", group="", type="number")
+
+
+class Row(BaseModel, allow_inf_nan=False):
+    """One of the weighted prompts."""
+
+    prompt: str = ""
+    weight: float = 1.0
+    mode: str = "replace"
+
+
+_ROWS = TypeAdapter(list[Row])
+
+
+def rows_of(settings: dict[str, Any]) -> list[Row]:
+    """The weighted prompts. Settings may come from an imported file, and hold anything."""
+    try:
+        return _ROWS.validate_python(settings.get("cfg_prompts", []))[:MAX_CFG_PROMPTS]
+    except ValidationError:
+        return []
+
+
+def effective(steering: Steering, props: Props) -> dict[str, Any]:
+    """A value for every control."""
+    return {name: steering.settings.get(name, value) for name, value in props.defaults.items()}
+
+
+def with_settings(steering: Steering, settings: dict[str, Any]) -> Steering:
+    return replace(steering, settings=steering.settings | settings)
+
+
+def suggested(props: Props) -> dict[str, Any]:
+    """The settings for someone who starts to steer."""
+    return {"cfg_scale": props.cfg_suggested_scale, "cfg_guard": True}
+
+
+def read_steering(fields: Fields, props: Props | None, base: Steering) -> Steering:
+    """`base`, changed by the fields that were sent. Values at their default are left out."""
+    settings = dict(base.settings)
+    defaults = props.defaults if props else {}
+    for control in props.controls if props else ():
+        name = control.name
+        if name not in fields:
+            continue
+        if name == "cfg_prompts":
+            settings[name] = _read_rows(fields)
+        elif fields[name] == spell(control, defaults[name]):
+            settings[name] = defaults[name]
+        else:
+            settings[name] = _read(control, fields[name], defaults[name])
+        if settings[name] == defaults[name]:
+            del settings[name]
+    return Steering(
+        fields.get("system_prompt", base.system_prompt),
+        fields.get("template", base.template),
+        settings,
+    )
+
+
+def spell(control: Control, value: Any) -> str:
+    """A value as its field shows it."""
+    if control.type == "strings" and isinstance(value, list):
+        return spell_strings(value)
+    if control.type in ("json", "boolean"):
+        return "" if value in (None, []) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return "" if value is None else str(value)
+
+
+def spell_strings(strings: list[Any]) -> str:
+    return "\n".join(str(string).translate(str.maketrans(_ESCAPES)) for string in strings)
+
+
+def read_strings(text: str) -> list[str]:
+    lines = (line for line in text.split("\n") if line.strip())
+    return [re.sub(r"\\[\\nrt]", lambda match: _UNESCAPES[match[0]], line) for line in lines]
+
+
+def _read(control: Control, text: str, default: Any) -> Any:
+    match control.type:
+        case "number" | "integer":
+            return _read_number(control, text) if text.strip() else default
+        case "boolean":
+            return text == "true"
+        case "strings":
+            return read_strings(text)
+        case "json":
+            try:
+                return parse_json(text) if text.strip() else default
+            except JsonError as error:
+                raise Refusal(f"{control.label}: {error}") from None
+        case "choice":
+            for choice in control.choices or ():
+                if str(choice.id) == text:
+                    return choice.id
+            raise Refusal(f"{control.label} is not one of its choices.")
+    return text
+
+
+def _read_number(control: Control, text: str) -> float:
+    whole = control.type == "integer"
+    try:
+        number = int(text) if whole else float(text)
+        if not math.isfinite(number):
+            raise ValueError
+    except (ValueError, OverflowError):
+        raise Refusal(f"{control.label} must be a {'whole ' if whole else ''}number.") from None
+    if control.min is not None and number < control.min:
+        raise Refusal(f"{control.label} must be at least {control.min}.")
+    if control.max is not None and number > control.max:
+        raise Refusal(f"{control.label} must be at most {control.max}.")
+    return number
+
+
+def _read_rows(fields: Fields) -> list[dict[str, Any]]:
+    columns = [fields.getlist(f"row_{part}") for part in ("prompt", "weight", "mode")]
+    if len(columns[0]) > MAX_CFG_PROMPTS:
+        raise Refusal(f"There can be at most {MAX_CFG_PROMPTS} weighted prompts.")
+    return [
+        {"prompt": prompt, "weight": _read(_WEIGHT, weight, 0.0), "mode": mode}
+        for prompt, weight, mode in zip(*columns, strict=False)
+    ]

@@ -1,0 +1,147 @@
+"""The thread in view, ready for its templates: stored messages with running replies laid over."""
+
+import threading
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from weakref import WeakKeyDictionary
+
+from markupsafe import Markup
+
+from tiller.chats.tree import Node, Tree
+from tiller.web import markdown
+from tiller.web.details import Details, split_traced
+from tiller.web.growing import Blocks, GrowingMarkdown
+from tiller.web.replies import Replies, Reply
+from tiller.web.thinking import split_thinking
+from tiller.web.tint import GrowingTint
+
+TURNS_PER_PAGE = 30
+
+# A reply's blocks by part: "thought" and "answer", or "tokens" when it is tinted.
+Parts = dict[str, Blocks]
+
+
+@dataclass
+class Bubble:
+    message: Node
+    details: Details
+    parts: Parts
+    live: Reply | None = None
+
+    @property
+    def running(self) -> bool:
+        return self.message.status == "running"
+
+
+@dataclass
+class Place:
+    """A turn of the thread: the version in view, or all those of a comparison."""
+
+    bubble: Bubble
+    versions: list[str]
+    rivals: list[Bubble]
+    is_last: bool
+    # The model was last shown the thread from here on.
+    is_cut: bool
+
+    @property
+    def bubbles(self) -> list[Bubble]:
+        return self.rivals or [self.bubble]
+
+
+@dataclass
+class Thread:
+    chat_id: str
+    tint: bool
+    places: list[Place] = field(default_factory=list)
+    # Of the last reply that knows how full the context was.
+    context: Details | None = None
+    running: bool = False
+
+    @property
+    def start(self) -> int:
+        return self.places[0].bubble.message.depth if self.places else 0
+
+
+class _Growth:
+    """The renderers of one running reply, which all of its watchers share."""
+
+    def __init__(self, reply: Reply) -> None:
+        self._lock = threading.Lock()
+        self._markdown = {"thought": GrowingMarkdown(), "answer": GrowingMarkdown()}
+        self._tint = GrowingTint(reply.content[: reply.given_length], reply.details.guided)
+
+    def parts(self, reply: Reply, tint: bool) -> Parts:
+        with self._lock:
+            if tint:
+                return {"tokens": self._tint.blocks(reply.trace)}
+            texts = split_thinking(reply.content)
+            return {part: self._markdown[part].blocks(text) for part, text in texts.items()}
+
+
+class Threads:
+    """Rendering takes a while, so call this from a worker thread."""
+
+    def __init__(self, replies: Replies) -> None:
+        self._replies = replies
+        self._growths: WeakKeyDictionary[Reply, _Growth] = WeakKeyDictionary()
+
+    def view(self, tree: Tree, start: int | None, tint: bool) -> Thread:
+        # Before the database is read: a reply that leaves this list is complete there.
+        live = self._replies.of(tree.chat_id)
+        turns = tree.turns(TURNS_PER_PAGE, start)
+        thread = Thread(tree.chat_id, tint)
+        thread.running = any(reply.status == "running" for reply in live.values())
+        for turn in turns:
+            bubbles = {
+                node.id: self._bubble(tree, node, live.get(node.id), tint)
+                for node in turn.rivals or [turn.message]
+            }
+            shown = bubbles[turn.message.id]
+            rivals = list(bubbles.values()) if turn.rivals else []
+            thread.places.append(Place(shown, turn.versions, rivals, turn is turns[-1], False))
+            if shown.details.n_ctx:
+                thread.context = shown.details
+        cut = thread.context.first_depth if thread.context else 0
+        for place in thread.places:
+            place.is_cut = 0 < cut == place.bubble.message.depth
+        return thread
+
+    def growing(self, reply: Reply, tint: bool) -> Parts:
+        growth = self._growths.get(reply) or self._growths.setdefault(reply, _Growth(reply))
+        return growth.parts(reply, tint)
+
+    def _bubble(self, tree: Tree, node: Node, live: Reply | None, tint: bool) -> Bubble:
+        if live is not None:
+            node = replace(node, status=live.status, content=live.content)
+            return Bubble(node, live.details, self.growing(live, tint), live)
+        details = Details.of(node.details)
+        if node.role != "assistant":
+            return Bubble(node, details, {})
+        if tint and details.tokens:
+            blocks = _tinted(_Stored(tree.chat_id, node.id, node.content, details.guided, tree))
+            return Bubble(node, details, {"tokens": blocks})
+        texts = split_thinking(node.content)
+        return Bubble(node, details, {part: _rendered(text) for part, text in texts.items()})
+
+
+@dataclass(frozen=True)
+class _Stored:
+    chat_id: str
+    message_id: str
+    content: str
+    guided: bool
+    tree: Tree = field(compare=False)
+
+
+@lru_cache(maxsize=4 * TURNS_PER_PAGE)
+def _tinted(reply: _Stored) -> Blocks:
+    trace = reply.tree.trace(reply.message_id)
+    given_words, tokens = split_traced(reply.content, trace)
+    return GrowingTint(given_words, reply.guided).blocks(trace if tokens else [])
+
+
+@lru_cache(maxsize=16 * TURNS_PER_PAGE)
+def _rendered(text: str) -> Blocks:
+    html: list[Markup] = markdown.render(text)
+    return Blocks(html, len(html))

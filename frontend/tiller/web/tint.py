@@ -1,0 +1,48 @@
+"""A reply as its tokens, each marked by how far guidance moved it or how likely it was."""
+
+from markupsafe import Markup
+
+from tiller.chats.tree import Trace
+from tiller.web.details import Token, tokens_of
+from tiller.web.growing import Blocks
+
+TOKENS_PER_BLOCK = 32
+# Guidance made the token at least this many times likelier.
+RAISED = ((5.0, "strong"), (2.0, "medium"), (1.25, "slight"))
+LOWERED = 0.8
+# The token's probability was below this.
+UNLIKELY = ((0.05, "strong"), (0.2, "medium"), (0.5, "slight"))
+
+
+def shade(token: Token, guided_reply: bool) -> str:
+    if token.chosen:
+        return "chosen"
+    if not guided_reply:
+        return next((name for bound, name in UNLIKELY if token.p_main < bound), "")
+    if token.p_guided < token.p_main * LOWERED:
+        return "lowered"
+    return next((name for times, name in RAISED if token.p_guided > token.p_main * times), "")
+
+
+class GrowingTint:
+    def __init__(self, given_words: str, guided: bool) -> None:
+        self._guided = guided
+        self._settled = [Markup('<span class="given">{}</span>').format(given_words)]
+        self._done = 0
+
+    def blocks(self, trace: Trace) -> Blocks:
+        """`trace` must start with the trace of the call before."""
+        while len(trace) - self._done >= TOKENS_PER_BLOCK:
+            self._settled.append(self._next_block(trace))
+            self._done += TOKENS_PER_BLOCK
+        return Blocks([*self._settled, self._next_block(trace)], len(self._settled))
+
+    def _next_block(self, trace: Trace) -> Markup:
+        tokens = tokens_of(trace[self._done : self._done + TOKENS_PER_BLOCK])
+        return Markup("").join(
+            # One stop for the Tab key in each reply; the arrow keys reach the other tokens.
+            Markup('<span data-token="{}" class="{}" tabindex="{}">{}</span>').format(
+                position, shade(token, self._guided), -1 if position else 0, token.content
+            )
+            for position, token in enumerate(tokens, self._done)
+        )

@@ -1,0 +1,125 @@
+"""Keeping an open page in step with its chat.
+
+A page has one event stream, and only that writes to its thread. So updates cannot overtake each
+other, and every tab sees the same. Each event holds just what differs from what the page has.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+
+from markupsafe import Markup
+
+from tiller.chats import StorageError
+from tiller.chats.database import NotFound
+from tiller.chats.tree import Tree
+from tiller.web.changes import Changes
+from tiller.web.growing import Blocks
+from tiller.web.rendering import Renderer, partial
+from tiller.web.thread import Bubble, Thread, Threads
+
+# The browser often shares its cores with the model, so every update costs some speed.
+UPDATE_SECONDS = 0.2
+
+
+class Watcher:
+    """Knows what one page shows, and works out the updates for it. Not for the event loop."""
+
+    def __init__(
+        self, threads: Threads, renderer: Renderer, tree: Tree, start: int | None, tint: bool
+    ) -> None:
+        self._threads = threads
+        self._macro = renderer.macros("chat/thread.html")
+        self._tree = tree
+        self._thread = Thread(tree.chat_id, tint)
+        self._start = start
+        self._turns: list[Markup] | None = None
+        self._statuses: dict[str, Markup] = {}
+
+    def whole(self) -> str:
+        """The updates after any kind of change."""
+        before, was_running = self._thread, self._running()
+        thread = self._thread = self._threads.view(self._tree, self._start, before.tint)
+        turns = [self._macro.turn(thread, place) for place in thread.places]
+        if self._turns is None or thread.start != before.start:
+            updates = [partial("#thread", Markup("").join(turns), "innerMorph")]
+            updates.append(partial("#earlier", self._macro.earlier(thread), "innerMorph"))
+        else:
+            updates = list(self._turn_updates(self._turns, turns))
+        self._turns = turns
+        self._statuses.clear()
+        updates.append(partial("#stop", self._macro.stop(thread), "innerMorph"))
+        updates.append(partial("#meter", self._macro.meter(thread), "innerMorph"))
+        if was_running and not thread.running and thread.places:
+            ending = self._macro.announcement(thread.places[-1])
+            updates.append(partial("#announcer", ending, "innerHTML"))
+        return "".join(updates)
+
+    def growth(self) -> str:
+        """The updates after running replies have grown."""
+        updates: list[str] = []
+        grown = [
+            (bubble, self._threads.growing(bubble.live, self._thread.tint))
+            for bubble in self._running()
+            if bubble.live
+        ]
+        if any(parts.keys() != bubble.parts.keys() for bubble, parts in grown):
+            return self.whole()  # Thinking has begun or ended.
+        for bubble, parts in grown:
+            for part, blocks in parts.items():
+                container = f"{part}-{bubble.message.id}"
+                updates += self._block_updates(container, bubble.parts[part], blocks)
+            bubble.parts = parts
+            status = self._macro.status(bubble)
+            if status != self._statuses.get(bubble.message.id):
+                self._statuses[bubble.message.id] = status
+                updates.append(partial(f"#status-{bubble.message.id}", status, "innerMorph"))
+        return "".join(updates)
+
+    def _running(self) -> list[Bubble]:
+        return [b for place in self._thread.places for b in place.bubbles if b.running]
+
+    def _turn_updates(self, old: list[Markup], new: list[Markup]) -> Iterator[str]:
+        start = self._thread.start
+        for index, html in enumerate(new[: len(old)]):
+            if html != old[index]:
+                yield partial(f"#turn-{start + index}", html, "outerMorph")
+        for index in range(len(new), len(old)):
+            yield partial(f"#turn-{start + index}", "", "delete")
+        if len(new) > len(old):
+            yield partial("#thread", Markup("").join(new[len(old) :]), "beforeend")
+
+    def _block_updates(self, container: str, old: Blocks, new: Blocks) -> Iterator[str]:
+        for index in range(old.settled, max(len(old.html), len(new.html))):
+            if index >= len(new.html):
+                yield partial(f"#{container}-{index}", "", "delete")
+            elif index >= len(old.html):
+                block = self._macro.block(container, index, new.html[index])
+                yield partial(f"#{container}", block, "beforeend")
+            elif new.html[index] != old.html[index]:
+                yield partial(f"#{container}-{index}", new.html[index], "innerMorph")
+
+
+async def updates(
+    watcher: Watcher, changes: Changes, renderer: Renderer, chat_id: str, seen: str
+) -> AsyncIterator[str]:
+    """The page's events. `seen` is the revision at which the page was rendered, if it was idle."""
+    with changes.watch(chat_id) as signal:
+        try:
+            up_to_date = seen == changes.revision
+            first = await asyncio.to_thread(watcher.whole)
+            if not up_to_date or signal.raised.is_set():
+                yield first
+            while True:
+                await signal.raised.wait()
+                signal.raised.clear()
+                step = watcher.whole if signal.thread_changed else watcher.growth
+                signal.thread_changed = False
+                if html := await asyncio.to_thread(step):
+                    yield html
+                if step == watcher.growth:
+                    await asyncio.sleep(UPDATE_SECONDS)
+        except NotFound as error:
+            # Removing the connector is the one way to keep htmx from reconnecting.
+            yield renderer.notice(str(error)) + partial(".watch", "", "delete")
+        except StorageError as error:
+            yield renderer.notice(str(error))

@@ -1,0 +1,87 @@
+// The composer: drafts that last, and text that is cleared only once the server has stored it.
+{
+  const byId = (id) => document.getElementById(id);
+  const message = byId("message");
+  const touchScreen = matchMedia("(pointer: coarse)").matches;
+  const draftKey = () => `tiller-draft:${location.pathname}`;
+  const saveDraft = () => sessionStorage.setItem(draftKey(), message.value);
+
+  const showOpening = (show) => {
+    byId("opening").hidden = !show;
+    byId("give-opening").ariaExpanded = show;
+    if (!show) byId("opening").value = "";
+  };
+
+  message.value ||= sessionStorage.getItem(draftKey()) ?? "";
+  message.addEventListener("input", saveDraft);
+  if (!touchScreen) message.focus();
+
+  document.addEventListener("htmx:config:request", (event) => {
+    if (event.target.id === "composer" && !message.value.trim()) event.preventDefault();
+  });
+
+  document.addEventListener("htmx:after:request", ({ target, detail: { ctx } }) => {
+    if (target.id !== "composer" || ctx.response.status !== 200) return;
+    const sent = ctx.request.body.get("message").replaceAll("\r\n", "\n");
+    // Whatever was typed while the request was under way stays.
+    if (message.value.startsWith(sent)) message.value = message.value.slice(sent.length);
+    sessionStorage.removeItem(draftKey());
+    showOpening(false);
+    if (!touchScreen) message.focus();
+    document.dispatchEvent(new Event("follow-the-end"));
+  });
+
+  let lastExample = "";
+  const tryPreset = (card) => {
+    if (!message.value || message.value === lastExample) message.value = card.dataset.example;
+    lastExample = card.dataset.example;
+    saveDraft();
+    for (const each of card.parentElement.children) each.ariaPressed = each === card;
+    if (!touchScreen) message.focus();
+  };
+
+  // Sending waits for a preset that is on its way, or the reply would be made without it.
+  const pending = new Set();
+  const updateSend = () => {
+    byId("send").disabled = Boolean(byId("stop-reply")) || pending.size > 0;
+  };
+  document.addEventListener("htmx:before:request", ({ target, detail: { ctx } }) => {
+    if (target.matches?.(".card")) pending.add(ctx);
+    updateSend();
+  });
+  document.addEventListener("htmx:finally:request", ({ detail: { ctx } }) => {
+    pending.delete(ctx);
+    updateSend();
+  });
+
+  document.addEventListener("click", ({ target }) => {
+    const card = target.closest("[data-example]");
+    if (card) tryPreset(card);
+    if (target.closest("#give-opening")) {
+      showOpening(byId("opening").hidden);
+      byId("opening").focus();
+    }
+    if (target.closest("[data-cancel-edit]")) {
+      const turn = target.closest(".turn");
+      target.closest(".editor").replaceChildren();
+      turn.querySelector(".edit").focus();
+    }
+  });
+
+  // An update can take away what had the focus. Writing is then the likeliest next step.
+  let focused;
+  document.addEventListener("htmx:before:swap", () => { focused = document.activeElement; });
+  document.addEventListener("htmx:after:settle", ({ target }) => {
+    if (target.matches?.(".editor")) {
+      const text = target.querySelector("textarea");
+      text?.setSelectionRange(text.value.length, text.value.length);
+    }
+  });
+  document.addEventListener("htmx:after:swap", () => {
+    updateSend();
+    const lost = !focused?.isConnected || focused.closest(".waiting > :not(.versions)");
+    const active = document.activeElement;
+    if (lost && !touchScreen && (active === focused || active === document.body)) message.focus();
+  });
+  updateSend();
+}

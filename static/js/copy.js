@@ -1,0 +1,22 @@
+// Copy buttons, for a message and for a block of code.
+{
+  const copy = async (text) => {
+    if (navigator.clipboard) return navigator.clipboard.writeText(text);
+    // Browsers withhold the clipboard's API on plain HTTP beyond this machine.
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill, { once: true });
+    document.execCommand("copy");
+  };
+
+  document.addEventListener("click", async ({ target }) => {
+    const button = target.closest("[data-copy], .copy-code");
+    if (!button) return;
+    await copy(button.dataset.copy ?? button.closest(".code").querySelector("code").textContent);
+    document.getElementById("announcer").textContent = "Copied.";
+    button.classList.add("copied");
+    setTimeout(() => button.classList.remove("copied"), 1200);
+  });
+}

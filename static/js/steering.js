@@ -1,0 +1,64 @@
+// The steering panel: sliders follow their numbers, and a negative prompt never does nothing.
+if (document.getElementById("steering")) {
+  const byId = (id) => document.getElementById(id);
+  const typed = (id) => Boolean(byId(id)?.value.trim());
+  const scale = () => Number(byId("cfg_scale").value || 1);
+  const rowsSteer = () => [...document.querySelectorAll(".row")].some(
+    (row) => row.elements.row_prompt.value.trim() && Number(row.elements.row_weight.value),
+  );
+  const guided = () => Boolean(byId("cfg_scale")) && (scale() !== 1 || rowsSteer());
+  let wasGuided = guided();
+
+  const explain = (raised = false) => {
+    const note = byId("guidance-note");
+    if (!note) return;
+    const negative = typed("cfg_negative_prompt");
+    let text = "1 is off. Type a negative prompt to start steering.";
+    if (raised) text = `Raised to ${scale()}, so that the negative prompt takes effect.`;
+    else if (scale() === 1 && negative) text = "At scale 1 the negative prompt does nothing.";
+    else if (scale() === 1 && rowsSteer()) text = "Only the weighted prompts steer.";
+    else if (scale() !== 1 && negative) text = `Steering ${scale() > 1 ? "away from" : "toward"} the negative prompt.`;
+    else if (scale() !== 1 && byId("sheets")) text = "With no negative prompt, this sets how closely to follow the text.";
+    else if (scale() !== 1 && typed("system_prompt")) text = "With no negative prompt, this sets how closely to follow the system prompt.";
+    else if (scale() !== 1) text = "There is nothing to steer by yet: write a system or a negative prompt.";
+    if (note.textContent !== text) note.textContent = text;
+    note.classList.toggle("warning", scale() === 1 && negative);
+    byId("guidance").classList.toggle("raised", raised);
+  };
+
+  const setNumber = (pair, value, except) => {
+    for (const input of pair.querySelectorAll("input")) if (input !== except) input.value = value;
+  };
+
+  document.addEventListener("input", ({ target }) => {
+    if (!target.closest("#steering, #sheets") || !byId("cfg_scale")) return;
+    const pair = target.closest(".number");
+    if (pair) setNumber(pair, target.value, target);
+    const writing = target.id === "cfg_negative_prompt" && typed(target.id);
+    const raise = writing && scale() === 1;
+    if (raise) setNumber(byId("cfg_scale").closest(".number"), byId("guidance").dataset.suggestedScale);
+    // Only on the first step into steering, so that someone who turns the guard off is heard.
+    if (guided() && !wasGuided) byId("cfg_guard").checked = true;
+    wasGuided ||= guided();
+    explain(raise || (writing && byId("guidance").matches(".raised")));
+  });
+
+  // A morph changes the fields' defaults; reset() makes those their values.
+  document.addEventListener("steering-replaced", () => {
+    byId("steering").reset();
+    wasGuided = guided();
+    explain();
+    byId("steering").dispatchEvent(new Event("change"));
+  });
+
+  let rowCount = document.querySelectorAll(".row").length;
+  document.addEventListener("htmx:after:settle", ({ target }) => {
+    if (target.id === "page") explain();
+    if (target.id !== "controls") return;
+    const rows = document.querySelectorAll(".row textarea");
+    if (rows.length === rowCount + 1 && !rows[rowCount].defaultValue) rows[rowCount].focus();
+    rowCount = rows.length;
+  });
+
+  explain();
+}

@@ -1,0 +1,22 @@
+// The stream that keeps the thread up to date.
+{
+  const offline = (state) => { document.getElementById("offline").hidden = !state; };
+  const isWatch = (element) => element.matches?.(".watch");
+
+  // A browser has six connections for a site, so tabs opened in the background must take none.
+  document.addEventListener("htmx:before:request", (event) => {
+    if (isWatch(event.target) && document.hidden) event.preventDefault();
+  });
+
+  document.addEventListener("htmx:sse:after:connection", () => offline(false));
+  document.addEventListener("htmx:error", ({ target }) => isWatch(target) && offline(true));
+  document.addEventListener("htmx:sse:error", ({ detail: { status } }) => {
+    if (status === 401) location.reload();
+    else offline(true);
+  });
+}
+
+// Once spoken, an announcement must not be found again as part of the page.
+document.addEventListener("htmx:after:settle", ({ target }) => {
+  if (target.id === "announcer") setTimeout(() => target.replaceChildren(), 2000);
+});
