@@ -17,7 +17,7 @@ from tests.support.chatting import (
     last_reply,
     wait_for_reply,
 )
-from tests.support.servers import wait_until
+from tests.support.servers import answers, wait_until
 from tests.weights.checkpoints import Hub
 
 PROMISED_SECONDS = 5
@@ -51,7 +51,10 @@ def test_a_signal_saves_the_reply_and_ends_the_process(start_tiller, endless_fla
         socket.create_connection(("127.0.0.1", server.port)) as unfinished,
     ):
         unfinished.sendall(b"POST /completion HTTP/1.1\r\nHost: [::1]\r\nContent-Length: 9\r\n\r\n")
+        # Connections are served in order, so this one's answer means that the other has arrived.
+        assert answers(f"{server.url}/health")
         assert exit_status(server, *signals) == 0
+        assert unfinished.recv(12) == b"HTTP/1.1 503"
     assert "Traceback" not in server.log
 
     server.start()

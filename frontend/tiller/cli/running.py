@@ -1,5 +1,6 @@
 """Serve an application until a signal comes, and be gone soon after."""
 
+import asyncio
 import os
 import signal
 import threading
@@ -7,7 +8,8 @@ from types import FrameType
 
 import click
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiller.cli.network import Site
 from tiller.guards import HostGuard
@@ -15,13 +17,18 @@ from tiller.guards import HostGuard
 _EXIT_DEADLINE = 4.0
 # Longer than clients and proxies keep an idle connection, so that they are the ones to close it.
 _KEEP_ALIVE = 75
+_SHUTTING_DOWN = {
+    "code": 503,
+    "message": "The server is shutting down.",
+    "type": "unavailable_error",
+}
 
 
 class Server(uvicorn.Server):
     def __init__(self, app: ASGIApp, site: Site) -> None:
         super().__init__(
             uvicorn.Config(
-                HostGuard(app, site.allowed_hosts),
+                HostGuard(_explaining_shutdown(app), site.allowed_hosts),
                 log_config=None,
                 # An address can hold a search of the chats, and logs carry no user text.
                 access_log=False,
@@ -52,3 +59,23 @@ class Server(uvicorn.Server):
         deadline = threading.Timer(_EXIT_DEADLINE, os._exit, [0])
         deadline.daemon = True
         deadline.start()
+
+
+def _explaining_shutdown(app: ASGIApp) -> ASGIApp:
+    """uvicorn cancels what still runs at shutdown, and would answer 500 and log a traceback."""
+
+    async def explaining(scope: Scope, receive: Receive, send: Send) -> None:
+        answered = False
+
+        async def noting(message: Message) -> None:
+            nonlocal answered
+            answered = True
+            await send(message)
+
+        try:
+            await app(scope, receive, noting)
+        except asyncio.CancelledError:
+            if not answered:
+                await JSONResponse({"error": _SHUTTING_DOWN}, 503)(scope, receive, send)
+
+    return explaining
