@@ -4,7 +4,7 @@ from markdown_it import MarkdownIt
 
 from tests.exchange.samples import SAMPLES, records_of
 from tiller.chats.exchange import read_chats, to_json, to_markdown
-from tiller.chats.records import Chat, Message
+from tiller.chats.records import Chat, Message, Steering
 
 
 def sample_chat():
@@ -48,3 +48,13 @@ def test_a_title_stays_text_and_a_cut_off_code_block_ends_with_its_message():
 
     assert "<h1>&lt;b&gt;*a* # b</h1>" in page
     assert "<h1>Boats</h1>" in page
+
+
+def test_markdown_shows_a_scale_of_zero_and_weighted_prompts():
+    rows = [{"prompt": "Be kind.", "weight": -0.5}, "no row"]
+    chat = Chat(steering=Steering(settings={"cfg_scale": 0, "cfg_prompts": rows}))
+
+    assert to_markdown([chat]).splitlines()[2:] == [
+        "- **Guidance scale:** 0",
+        "- **Prompt with weight -0.5:** Be kind.",
+    ]

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.exchange.samples import SAMPLES, as_lines, records_of, zipped
-from tiller.chats.exchange import ExchangeError, read_chats, to_json, to_markdown
+from tiller.chats.exchange import ExchangeError, read_chats, read_uploads, to_json, to_markdown
 from tiller.guards import limits
 
 
@@ -29,6 +29,10 @@ FAULTS = [
     (b"Dear diary", "upload: The JSON is not valid"),
     (b'{"hello": 1}', "holds no chat from"),
     (SAMPLES["sharegpt.json"].decode().encode("utf-16"), "UTF-16; save it as UTF-8"),
+    (
+        SAMPLES["sillytavern.jsonl"].decode().encode("cp1252", "replace"),
+        "line 2: This is not UTF-8",
+    ),
     (b"[" * 100_000, "nested deeper"),
     (SAMPLES["sillytavern.jsonl"][:-20], "upload, line 3: The JSON is not valid"),
     (edited("sillytavern.jsonl", '"Be a pirate."}}', ""), "upload, line 1: The JSON is not"),
@@ -61,7 +65,7 @@ def test_a_refusal_names_the_place_and_the_cause(data, message):
 @pytest.mark.parametrize(
     ("limit", "words"),
     [
-        ("MAX_IMPORT_BYTES", "The file is over the limit"),
+        ("MAX_IMPORT_BYTES", "is over the limit of 0 MiB"),
         ("MAX_UNPACKED_BYTES", "unpacks to more than the limit"),
         ("MAX_IMPORT_FILES", "limit of 1 files"),
         ("MAX_IMPORT_VALUES", "limit of 1 JSON values"),
@@ -74,6 +78,29 @@ def test_limits_count_over_a_whole_archive(monkeypatch, limit, words):
 
     monkeypatch.setattr(limits, limit, 1)
     assert words in refusal(archive)
+
+
+@pytest.mark.parametrize(
+    ("limit", "room_for_one"),
+    [
+        ("MAX_IMPORT_BYTES", 200),
+        ("MAX_UNPACKED_BYTES", 20),
+        ("MAX_IMPORT_VALUES", 1),
+        ("MAX_IMPORT_MESSAGES", 1),
+    ],
+)
+def test_limits_count_over_all_the_files_of_an_import(monkeypatch, limit, room_for_one):
+    archive = zipped({"a.json": '{"mes": "Hi"}'})
+    monkeypatch.setattr(limits, limit, room_for_one)
+    assert len(read_uploads([("first", archive)])) == 1
+
+    with pytest.raises(ExchangeError, match=r"^second.* the limit of"):
+        read_uploads([("first", archive), ("second", archive)])
+
+
+def test_a_file_without_chats_is_named_among_good_ones():
+    with pytest.raises(ExchangeError, match=r"^second: The file holds no chat"):
+        read_uploads([("first", SAMPLES["chatgpt.json"]), ("second", b"[]")])
 
 
 def test_a_zip_that_lies_about_its_size_is_not_unpacked():

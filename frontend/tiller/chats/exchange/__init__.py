@@ -3,7 +3,14 @@
 from tiller.chats.exchange.errors import ExchangeError
 from tiller.chats.exchange.markdown import to_markdown
 from tiller.chats.exchange.native import to_json
-from tiller.chats.exchange.reading import read_chats
+from tiller.chats.exchange.reading import read_chats, read_uploads
 from tiller.guards.limits import MAX_IMPORT_BYTES
 
-__all__ = ["MAX_IMPORT_BYTES", "ExchangeError", "read_chats", "to_json", "to_markdown"]
+__all__ = [
+    "MAX_IMPORT_BYTES",
+    "ExchangeError",
+    "read_chats",
+    "read_uploads",
+    "to_json",
+    "to_markdown",
+]

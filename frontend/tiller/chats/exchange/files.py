@@ -28,7 +28,7 @@ def is_zip(data: bytes) -> bool:
     return data.startswith(b"PK")
 
 
-def unzip(data: bytes) -> Iterator[tuple[str, bytes]]:
+def unzip(data: bytes, unpacked_so_far: int) -> Iterator[tuple[str, bytes]]:
     """Yield the name and the content of each JSON file in the archive."""
     # Counted in the raw bytes, since opening the archive builds an object for every entry.
     if data.count(_ZIP_ENTRY_MARK) > limits.MAX_IMPORT_FILES:
@@ -36,9 +36,9 @@ def unzip(data: bytes) -> Iterator[tuple[str, bytes]]:
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
         entries = [entry for entry in archive.infolist() if _is_json_file(entry.filename)]
-        if sum(entry.file_size for entry in entries) > limits.MAX_UNPACKED_BYTES:
+        if unpacked_so_far + sum(entry.file_size for entry in entries) > limits.MAX_UNPACKED_BYTES:
             limit = limits.MAX_UNPACKED_BYTES // limits.MIB
-            raise ExchangeError(f"The ZIP unpacks to more than the limit of {limit} MiB.")
+            raise ExchangeError(f"The import unpacks to more than the limit of {limit} MiB.")
         for entry in entries:
             # Only these two methods stop at the size asked for, whatever the entry really holds.
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -58,8 +58,7 @@ def count_values(data: bytes) -> int:
 
 def read_records(data: bytes) -> Iterator[Record]:
     """Yield the lines of JSON Lines, the items of an array, or the one object."""
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise ExchangeError("The file is in UTF-16; save it as UTF-8.")
+    _check_encoding(data)
     # JavaScript programs cut titles in the middle of an emoji, and export the half that is left.
     data = _HALF_CHARACTER.sub(lambda found: rb"\ufffd" if found[1] else found[0], data)
     if _is_json_lines(data):
@@ -71,6 +70,18 @@ def read_records(data: bytes) -> Iterator[Record]:
         yield from (Record(f"chat {number}", item) for number, item in enumerate(document, 1))
     else:
         yield Record("", document)
+
+
+def _check_encoding(data: bytes) -> None:
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise ExchangeError("The file is in UTF-16; save it as UTF-8.")
+    try:
+        data.decode()
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ExchangeError(
+            "This is not UTF-8 text; save it as UTF-8.", (f"line {line}",)
+        ) from None
 
 
 def _is_json_file(name: str) -> bool:

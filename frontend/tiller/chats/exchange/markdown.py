@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from markdown_it import MarkdownIt
 
-from tiller.chats.records import Chat, Message
+from tiller.chats.records import Chat, Message, Steering
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>&#~$|]")
 _BLOCKS = MarkdownIt("js-default").disable("inline")
@@ -17,17 +17,26 @@ def to_markdown(chats: Iterable[Chat]) -> str:
 
 def _blocks(chat: Chat) -> Iterator[str]:
     yield f"# {_plain(chat.title) or 'Untitled chat'}"
-    settings = chat.steering.settings
-    steering = {
-        "System prompt": chat.steering.system_prompt,
-        "Negative prompt": settings.get("cfg_negative_prompt"),
-        "Guidance scale": settings.get("cfg_scale") != 1 and settings.get("cfg_scale"),
-    }
     yield "\n".join(
-        f"- **{name}:** {_plain(str(value))}" for name, value in steering.items() if value
+        f"- **{name}:** {_plain(str(value))}"
+        for name, value in _steering(chat.steering)
+        if value not in (None, "")
     )
     for message in chat.thread():
         yield from _turn(message)
+
+
+def _steering(steering: Steering) -> Iterator[tuple[str, object]]:
+    settings = steering.settings
+    yield "System prompt", steering.system_prompt
+    yield "Negative prompt", settings.get("cfg_negative_prompt")
+    if settings.get("cfg_scale") != 1:
+        yield "Guidance scale", settings.get("cfg_scale")
+    # Imported settings may hold anything.
+    rows = settings.get("cfg_prompts")
+    for row in rows if isinstance(rows, list) else ():
+        if isinstance(row, dict):
+            yield f"Prompt with weight {_plain(str(row.get('weight', 1)))}", row.get("prompt")
 
 
 def _turn(message: Message) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Recognise a file by its content, and read all its chats or none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -22,28 +22,49 @@ _READERS: dict[str, Callable[[Any], Chat]] = {
 _SOURCES = "Tiller, llama.cpp, SillyTavern, ChatGPT, Open WebUI or ShareGPT"
 
 
+def read_uploads(files: Iterable[tuple[str, bytes]]) -> list[Chat]:
+    """Every chat in these files, whose names only label errors. Slow if large: use a thread."""
+    reading = _Reading()
+    for name, data in files:
+        with located(name):
+            reading.add_upload(data)
+    return reading.chats
+
+
 def read_chats(data: bytes, name: str) -> list[Chat]:
-    """Every chat in an upload. `name` only labels errors. Slow for large files: use a thread."""
-    with located(name):
-        if len(data) > limits.MAX_IMPORT_BYTES:
+    return read_uploads([(name, data)])
+
+
+class _Reading:
+    """One import. The limits count over all its files, since all are in memory at once."""
+
+    def __init__(self) -> None:
+        self.chats: list[Chat] = []
+        self._uploaded = self._unpacked = self._values = self._messages = 0
+
+    def add_upload(self, data: bytes) -> None:
+        self._uploaded += len(data)
+        if self._uploaded > limits.MAX_IMPORT_BYTES:
             limit = limits.MAX_IMPORT_BYTES // limits.MIB
-            raise ExchangeError(f"The file is over the limit of {limit} MiB.")
-        chats: list[Chat] = []
-        value_count = message_count = 0
-        for member, content in unzip(data) if is_zip(data) else [("", data)]:
-            value_count += count_values(content)
-            if value_count > limits.MAX_IMPORT_VALUES:
-                raise ExchangeError(
-                    f"The import is over the limit of {limits.MAX_IMPORT_VALUES:,} JSON values."
-                )
+            raise ExchangeError(f"The import is over the limit of {limit} MiB.")
+        earlier = len(self.chats)
+        for member, content in unzip(data, self._unpacked) if is_zip(data) else [("", data)]:
             with located(member):
-                for chat in _read_file(content):
-                    message_count += len(chat.messages) or 1
-                    check_message_count(message_count)
-                    chats.append(chat)
-        if not chats:
+                self._add_file(content)
+        if len(self.chats) == earlier:
             raise ExchangeError(f"The file holds no chat from {_SOURCES}.")
-        return chats
+
+    def _add_file(self, content: bytes) -> None:
+        self._unpacked += len(content)
+        self._values += count_values(content)
+        if self._values > limits.MAX_IMPORT_VALUES:
+            raise ExchangeError(
+                f"The import is over the limit of {limits.MAX_IMPORT_VALUES:,} JSON values."
+            )
+        for chat in _read_file(content):
+            self._messages += len(chat.messages) or 1
+            check_message_count(self._messages)
+            self.chats.append(chat)
 
 
 def _read_file(data: bytes) -> Iterator[Chat]:
