@@ -90,9 +90,8 @@ def test_serve_prints_its_address_and_shares_it_between_the_chat_and_the_api(tin
         assert tiny_server.client.get(path, headers={"Host": "evil.example"}).status_code == 403
 
 
-def test_flags_reach_the_server(start_tiller, tiny_server, tiny_model_path, tmp_path):
-    adapter = write_tiny_lora(tmp_path / "lora.gguf")
-    flags = f"-c 128 -a boat -r ### --cfg-scale 1.5 --user-name Ada --lora {adapter} --metrics"
+def test_flags_reach_the_server(start_tiller, tiny_model_path):
+    flags = "-c 128 -a boat -r ### --cfg-scale 1.5 --user-name Ada --metrics"
     flags += " --no-ui --allowed-hosts a.example,b.example --cors-origins https://c.example"
     client = start_tiller("serve", "-m", tiny_model_path, *flags.split()).client
     props = client.get("/props", headers={"Host": "b.example", "Origin": "https://c.example"})
@@ -101,8 +100,28 @@ def test_flags_reach_the_server(start_tiller, tiny_server, tiny_model_path, tmp_
     assert (defaults["n_ctx"], defaults["stop"], defaults["cfg_scale"]) == (128, ["###"], 1.5)
     assert (defaults["model"], props.json()["user_name"]) == ("boat", "Ada")
     assert (client.get("/metrics").status_code, client.get("/").status_code) == (200, 404)
-    adapted = client.post("/completion", json=GREEDY | {"cfg_scale": 1}).json()["content"]
-    assert adapted != tiny_server.client.post("/completion", json=GREEDY).json()["content"]
+
+
+def test_a_lora_adapter_changes_the_text_as_merging_it_into_the_weights_does(
+    start_tiller, make_tiny_model, tiny_server, tiny_model_path, tmp_path
+):
+    def text(server):
+        guided = GREEDY | {"cfg_negative_prompt": "a pirate", "cfg_scale": 2}
+        return server.client.post("/completion", json=guided).json()["content"]
+
+    adapter = write_tiny_lora(tmp_path / "lora.gguf")
+    # Scales add up: to a half here.
+    flags = ["--lora", adapter, "--lora-scaled", f"{adapter}:-0.5"]
+    adapted = start_tiller("backend", "-m", tiny_model_path, *flags)
+    merged = start_tiller("backend", "-m", make_tiny_model(merged_lora=0.5))
+
+    assert text(adapted) == text(merged) != text(tiny_server)
+
+
+def test_an_adapter_for_another_kind_of_model(make_tiny_model, tmp_path):
+    model, adapter = make_tiny_model(architecture="gpt2"), write_tiny_lora(tmp_path / "lora.gguf")
+
+    assert "LoRA adapter" in failure("backend", "--port", 0, "-m", model, "--lora", adapter)
 
 
 def test_under_a_prefix_with_or_without_a_proxy_that_strips_it(start_tiller, tiny_model_path):

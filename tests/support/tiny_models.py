@@ -13,7 +13,7 @@ CHATML = (
     "{% endfor %}{% if add_generation_prompt %}{{ '<|im_start|>assistant\\n' }}{% endif %}"
 )
 
-WIDTH, HEADS, HIDDEN, LAYERS = 64, 4, 128, 2
+WIDTH, HEADS, HIDDEN, LAYERS, LORA_RANK = 64, 4, 128, 2, 8
 WORDS = "the a and of to is in you hello world user assistant system pirate chat once upon time"
 
 
@@ -25,12 +25,14 @@ def write_tiny_model(
     chat_template: str | None = CHATML,
     sliding_window: int = 16,
     seed: int = 0,
+    merged_lora: float = 0,
 ) -> Path:
     """Write a two-layer model: "llama", "gpt2", "mamba" (recurrent) or "gemma3" (sliding window).
 
     All have a SentencePiece vocabulary like Llama 2's in small: it adds BOS and a leading space,
     and falls back to bytes. Greedy text is printable ASCII and does not end by itself; use
-    `logit_bias` or a high temperature to reach byte and end tokens.
+    `logit_bias` or a high temperature to reach byte and end tokens. `merged_lora` is the scale at
+    which the adapter of `write_tiny_lora` is added into the weights.
     """
     writer = gguf.GGUFWriter(path, architecture)
     writer.add_name(f"tiny-{architecture}")
@@ -60,8 +62,9 @@ def write_tiny_model(
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in _LAYERS[architecture].items()}
 
     random = np.random.default_rng(seed)
+    changes = {name: merged_lora * b @ a for name, (a, b) in _lora().items() if merged_lora}
     for name, shape in shapes.items():
-        writer.add_tensor(name, _weights(random, name, shape))
+        writer.add_tensor(name, _weights(random, name, shape) + changes.get(name, 0))
     output = 3 * _weights(random, "output.weight", (len(kinds), WIDTH))
     # A logit of zero is far below the best of the ordinary tokens.
     output[np.array(kinds) != gguf.TokenType.NORMAL] = 0
@@ -69,18 +72,25 @@ def write_tiny_model(
     return _finish(writer, path)
 
 
-def write_tiny_lora(path: Path, *, seed: int = 1) -> Path:
+def write_tiny_lora(path: Path) -> Path:
     """Write an adapter for the "llama" model, strong enough to change its text."""
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_type(gguf.GGUFType.ADAPTER)
     writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
-    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, 8)
-    random = np.random.default_rng(seed)
-    for layer in range(LAYERS):
-        for half, shape in {"lora_a": (8, HIDDEN), "lora_b": (WIDTH, 8)}.items():
-            name = f"blk.{layer}.ffn_down.weight.{half}"
-            writer.add_tensor(name, 2 * _weights(random, name, shape))
+    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, LORA_RANK)
+    for name, (a, b) in _lora().items():
+        writer.add_tensor(f"{name}.lora_a", a)
+        writer.add_tensor(f"{name}.lora_b", b)
     return _finish(writer, path)
+
+
+def _lora():
+    random = np.random.default_rng(1)
+    shapes = [(LORA_RANK, HIDDEN), (WIDTH, LORA_RANK)]
+    return {
+        f"blk.{layer}.ffn_down.weight": [2 * _weights(random, "lora", shape) for shape in shapes]
+        for layer in range(LAYERS)
+    }
 
 
 def _finish(writer, path):
