@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from tiller.api.errors import ApiError
+from tiller.api.sizes import check_copies, check_lengths, several_prompts
 from tiller.guards import limits, parse_json
 from tiller.prompts import MODEL_TEMPLATE, Definition
 from tiller.settings import Prompt, SettingError
@@ -34,18 +35,19 @@ class Body(BaseModel, strict=True):
         fields = parse_json(data)
         if not isinstance(fields, dict):
             raise ApiError(400, "The request body must be a JSON object.")
+        check_lengths(fields)
         try:
-            return cls.model_validate(fields), fields
+            body = cls.model_validate(fields)
         except ValidationError as error:
             # Of a union's complaints, the deepest is about the form that the client meant.
             deepest = max(error.errors(include_input=False), key=lambda item: len(item["loc"]))
             name = ".".join(map(str, deepest["loc"]))
             raise SettingError(name, deepest["msg"].removeprefix("Value error, ")) from None
+        body.check_size(fields)
+        return body, fields
 
-
-def several_prompts(value: Any) -> bool:
-    """A list with no token id at its top is a list of prompts."""
-    return isinstance(value, list) and bool(value) and int not in map(type, value)
+    def check_size(self, fields: dict[str, Any]) -> None:
+        check_copies(fields)
 
 
 _ONE_PROMPT = [
@@ -73,10 +75,19 @@ class GenerationBody(Body):
     def copies(self) -> int:
         return self.n_cmpl or self.n
 
+    def check_size(self, fields: dict[str, Any]) -> None:
+        check_copies(fields, copies=self.copies)
+
 
 class PromptBody(GenerationBody):
     prompt: Prompts = Field(description="Text, token ids, a mix of both, or a list of prompts.")
     logprobs: TopCount | None = Field(default=None, description="Alias of n_probs.")
+
+    def check_size(self, fields: dict[str, Any]) -> None:
+        if len(self.prompt) * self.copies > limits.MAX_COMPLETIONS:
+            problem = f"times the prompts is over the limit of {limits.MAX_COMPLETIONS}"
+            raise SettingError("n", problem)
+        check_copies(fields, prompts=len(self.prompt), copies=self.copies)
 
 
 class CompletionBody(PromptBody):

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tiller.api.bodies import ConversationBody, GenerationBody, PromptBody, several_prompts
+from tiller.api.bodies import ConversationBody, GenerationBody, PromptBody
 from tiller.api.service import Service
+from tiller.api.sizes import several_prompts
 from tiller.engine import Request
-from tiller.guards.limits import MAX_COMPLETIONS
 from tiller.prompts import Branches, Conversation, Format, PromptError
 from tiller.settings import GenerationSettings, Prompt, SettingError, parse_settings
 
@@ -24,8 +24,6 @@ def about(field: str) -> Iterator[None]:
 
 def prompt_requests(service: Service, body: PromptBody, fields: dict[str, Any]) -> list[Request]:
     """One request for each prompt of a completion route."""
-    if len(body.prompt) * body.copies > MAX_COMPLETIONS:
-        raise SettingError("n", f"times the prompts is over the limit of {MAX_COMPLETIONS}")
 
     def tokens(field: str, prompt: Prompt) -> list[int]:
         with about(field):

@@ -54,7 +54,7 @@ class Renderer:
         if not conversation.system:
             conversation = conversation.with_system(definition.default_system)
         messages = [*conversation.system, *conversation.turns]
-        check_size(message["content"] for message in messages)
+        check_size(str(value) for message in messages for value in message.values())
         has_system = any(message["role"] == "system" for message in messages)
         if has_system and not self._has_system_role(definition.source):
             messages = fold_system(messages)

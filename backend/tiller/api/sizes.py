@@ -1,0 +1,79 @@
+"""Limits on a request as a whole, checked on its raw fields before any is worked on."""
+
+from typing import Any
+
+from pydantic_core import to_json
+
+from tiller.guards.limits import (
+    KIB,
+    MAX_COPIED_BYTES,
+    MAX_LOGIT_BIASES,
+    MAX_PROMPT_TOKENS,
+    MAX_TEMPLATE_BYTES,
+    MIB,
+)
+from tiller.settings import SettingError
+
+_NEGATIVES = ("cfg_negative_prompt", "negative_prompt")
+_PROMPTS = ("prompt", "content", "penalty_prompt", *_NEGATIVES)
+
+
+def several_prompts(value: Any) -> bool:
+    """A list with no token id at its top is a list of prompts."""
+    return isinstance(value, list) and bool(value) and int not in map(type, value)
+
+
+def check_lengths(fields: dict[str, Any]) -> None:
+    """Validating millions of entries takes seconds, and counting them none."""
+    for name in _PROMPTS:
+        if isinstance(fields.get(name), list) and len(fields[name]) > MAX_PROMPT_TOKENS:
+            raise SettingError(name, f"is over the limit of {MAX_PROMPT_TOKENS} tokens")
+    if _size(fields.get("chat_template_kwargs")) > MAX_TEMPLATE_BYTES:
+        problem = f"is over the limit of {MAX_TEMPLATE_BYTES // KIB} KiB"
+        raise SettingError("chat_template_kwargs", problem)
+
+
+def check_copies(fields: dict[str, Any], *, prompts: int = 1, copies: int = 1) -> None:
+    """Each completion keeps and echoes its own settings, so a small body can ask for gigabytes."""
+    completions = prompts * copies
+    if _bias_count(fields.get("logit_bias")) * completions > MAX_LOGIT_BIASES:
+        problem = f"is over the limit of {MAX_LOGIT_BIASES} tokens for all completions together"
+        raise SettingError("logit_bias", problem)
+    if completions == 1:
+        return
+    paired = [
+        name
+        for name in ("prompt", *_NEGATIVES)
+        if several_prompts(fields.get(name)) and len(fields[name]) == prompts
+    ]
+    size = sum(
+        _size(value) * (copies if name in paired else completions) for name, value in fields.items()
+    )
+    if size > MAX_COPIED_BYTES:
+        raise SettingError(
+            "n" if copies > 1 else "prompt",
+            f"{completions} completions of this size are over the limit of "
+            f"{MAX_COPIED_BYTES // MIB} MiB; send them in several requests",
+        )
+
+
+def _size(value: Any) -> int:
+    return len(to_json(value))
+
+
+def _bias_count(biases: Any) -> int:
+    """At most how many tokens are meant: a text has no more than it has bytes."""
+    if not isinstance(biases, list | dict):
+        return 0
+    if len(biases) > MAX_LOGIT_BIASES:
+        return len(biases)
+    if isinstance(biases, dict):
+        return sum(1 if key.isdecimal() else len(key.encode()) for key in biases)
+    count = 0
+    for entry in biases:
+        match entry:
+            case [str() as text, _] | {"token": str() as text}:
+                count += len(text.encode())
+            case _:
+                count += 1
+    return count
