@@ -32,6 +32,7 @@ def oversized_requests():
         "prompt tokens, as ids": _completion("tokens", prompt=[5] * (limits.MAX_PROMPT_TOKENS + 1)),
         "negative prompt": _completion("MiB", cfg_scale=2, cfg_negative_prompt=long_text),
         "chat text": _chat("MiB", messages=[{"role": "user", "content": long_text}]),
+        "message fields": _chat("MiB", messages=[{"role": "user", "name": long_text}]),
         "messages": _chat("messages", messages=HELLO * (limits.MAX_MESSAGES + 1)),
         "stop strings": _completion("stop", stop=["a"] * (limits.MAX_STOP_STRINGS + 1)),
         "stop length": _completion("stop", stop=["a" * (limits.MAX_STOP_LENGTH + 1)]),
@@ -41,6 +42,16 @@ def oversized_requests():
         "n": _completion("'n'", n=limits.MAX_COMPLETIONS + 1),
         "prompts": _completion("prompt", prompt=["a"] * (limits.MAX_COMPLETIONS + 1)),
         "prompts times n": _completion("limit", prompt=["a", "b"], n=limits.MAX_COMPLETIONS),
+        "copies of the settings": _completion("'n'", n=5, cfg_negative_prompt=long_text * 2),
+        "copies of the prompt": _completion("'n'", n=100, prompt=[5] * 100_000),
+        "logit biases": _completion(
+            "logit_bias", logit_bias=[[5, 1]] * limits.MAX_LOGIT_BIASES * 2
+        ),
+        "logit bias text": _completion(
+            "logit_bias", logit_bias={"ab" * limits.MAX_LOGIT_BIASES: 1}
+        ),
+        "copies of the biases": _completion("logit_bias", n=100, logit_bias=[[5, 1]] * 1000),
+        "penalty prompt": _completion("penalty_prompt", penalty_prompt=[5] * 2_000_000),
         "n_probs": _completion("n_probs", n_probs=limits.MAX_N_PROBS + 1),
         "grammar size": _completion(
             "grammar", grammar=f'root ::= "{"a" * limits.MAX_GRAMMAR_BYTES}"'
@@ -48,6 +59,7 @@ def oversized_requests():
         "grammar depth": _completion("grammar", grammar=f'root ::= {"(" * depth}"a"{")" * depth}'),
         "schema depth": _completion("json_schema", json_schema=deep_schema),
         "template size": _template("KiB", "{{ 1 }}" + " " * limits.MAX_TEMPLATE_BYTES),
+        "template variables": _chat("KiB", chat_template_kwargs={"a": [[]] * 100_000}),
         "template time": _template("seconds", "{{ 9 ** (9 ** 9) }}"),
         "template memory": _template("limit", "{{ 'x' | center(10 ** 10) }}"),
         "template output": _template(

@@ -1,6 +1,8 @@
 """Clients that leave, stall or come together."""
 
 import json
+import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -94,6 +96,33 @@ def test_a_client_that_never_reads_does_not_hold_the_slot(one_slot):
     with unread_request(one_slot, body):
         wait_for(one_slot, processing=1)
         assert complete(one_slot, **saying("next"))["content"] == "next"
+
+
+def test_a_stream_that_stalls_is_cancelled(start_tiller, tiny_model_path):
+    impatient = "import tiller.guards.limits as limits; limits.MAX_STALL_SECONDS = 0.2"
+    program = [sys.executable, "-c", f"{impatient}; from tiller.cli import main; main()"]
+    server = start_tiller("backend", "-m", tiny_model_path, "--metrics", program=program)
+    with unread_request(server, ENDLESS | {"n_probs": 100, "stream": True}):
+        written = wait_until(lambda: metric(server, "tokens_predicted_total"), "it is dropped")
+    assert written < MAX_PREDICT
+    assert "Traceback" not in server.log
+
+
+def test_leaving_before_the_body_is_whole_is_no_fault(one_slot):
+    with socket.create_connection(("127.0.0.1", one_slot.port)) as connection:
+        connection.sendall(b"POST /completion HTTP/1.1\r\nHost: localhost\r\n")
+        connection.sendall(b'Content-Length: 99\r\n\r\n{"prompt"')
+    assert complete(one_slot)["content"]
+    assert "ERROR" not in one_slot.log
+
+
+def test_more_long_requests_than_the_cache_holds_all_finish(api):
+    def ask(letter):
+        return complete(api, letter * 400, cfg_scale=2, cfg_negative_prompt=letter.upper() * 400)
+
+    with ThreadPoolExecutor(4) as clients:
+        answers = list(clients.map(ask, "wxyz"))
+    assert {(a["tokens_predicted"], a["truncated"]) for a in answers} == {(16, False)}
 
 
 def test_streams_at_once_and_in_a_row_each_get_their_own_reply(api):

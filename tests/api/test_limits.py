@@ -45,6 +45,10 @@ def test_requests_at_the_limits_are_answered(capped):
     )
     assert (answer["truncated"], answer["tokens_predicted"]) == (True, 16)
     assert len(complete(capped, n=limits.MAX_COMPLETIONS, n_predict=1)) == limits.MAX_COMPLETIONS
+    assert complete(capped, logit_bias=[[5, 1]] * limits.MAX_LOGIT_BIASES, n_predict=1)["stop"]
+    batch = ["hello " * 1000] * 100
+    paired = complete(capped, batch, cfg_negative_prompt=batch, n_predict=0, cache_prompt=True)
+    assert len(paired) == len(batch)
     body = {"messages": HELLO * limits.MAX_MESSAGES, "fit": True}
     assert post(capped, "/apply-template", body)["first_message"] > limits.MAX_MESSAGES - 200
 

@@ -1,12 +1,15 @@
+import json
 from concurrent.futures import Future
+from contextlib import closing
+from itertools import count
 
 import pytest
 from starlette.testclient import TestClient
 
-from tests.api.helpers import HELLO, complete, error_of, metric, post, saying
+from tests.api.helpers import GREEDY, HELLO, complete, error_of, metric, post, saying
 from tiller.api import ApiOptions, create_app
 from tiller.engine import Engine, EngineOptions
-from tiller.llama import ModelOptions
+from tiller.llama import Context, LlamaError, ModelOptions
 
 GENERATING = ("/completion", "/v1/completions", "/v1/chat/completions")
 
@@ -74,6 +77,13 @@ def test_a_broken_template_blocks_neither_loading_nor_an_override(start_tiller, 
     )
 
 
+def test_a_template_that_refuses_a_conversation_gives_its_reason(api):
+    source = "{% if messages[1].role == 'user' %}{{ raise_exception('Alternate!') }}{% endif %}"
+    body = {"messages": HELLO * 2, "template": {"source": source}}
+    refused = api.client.post("/v1/chat/completions", json=body)
+    assert "Alternate!" in error_of(refused, 400)["message"]
+
+
 def test_fitting_reports_its_cut_or_refuses(api):
     turn = [{"role": "user", "content": "x" * 80}, {"role": "assistant", "content": "y"}]
     fitted = post(api, "/apply-template", {"messages": turn * 9 + HELLO, "fit": True})
@@ -103,6 +113,27 @@ def test_routes_follow_the_engines_life(tiny_model_path):
     loading.result().close()
     error_of(client.get("/health"), 503)
     error_of(client.post("/completion", json=body), 503)
+
+
+def test_a_failed_decode_is_an_error_for_its_request_alone(tiny_model_path, monkeypatch):
+    loading = Future()
+    loading.set_result(Engine(EngineOptions(ModelOptions(tiny_model_path))))
+    decode, calls = Context.decode, count(1)
+
+    def fail_third_and_sixth(context, batch):
+        if next(calls) in (3, 6):
+            raise LlamaError("It broke.")
+        return decode(context, batch)
+
+    monkeypatch.setattr(Context, "decode", fail_third_and_sixth)
+    body = {"prompt": "a", **GREEDY}
+    with closing(loading.result()), TestClient(create_app(loading, ApiOptions())) as client:
+        assert error_of(client.post("/completion", json=body), 500)["message"] == "It broke."
+        streamed = client.post("/completion", json=body | {"stream": True}).text
+        *text, last = (json.loads(f.removeprefix("data: ")) for f in streamed.split("\n\n")[:-1])
+        assert (len(text), last["error"]["code"]) == (2, 500)
+        assert client.post("/completion", json=body).json()["tokens_predicted"] == 16
+        assert client.get("/health").status_code == 200
 
 
 def test_an_unexpected_fault_is_a_500_whose_log_quotes_nothing(caplog):

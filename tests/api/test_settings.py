@@ -1,0 +1,91 @@
+"""No setting is accepted and then ignored. tests/sampling checks what each one computes."""
+
+import pytest
+
+from tests.api.helpers import complete, post
+from tests.support.tiny_models import EOS
+from tiller.settings import declarations
+
+NEWLINE = 3 + ord("\n")
+OPEN = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 5, "n_predict": 40}
+LOOPING = {"temperature": 0, "repeat_penalty": 1, "logit_bias": [["a", 9]]}
+PENALISED = LOOPING | {"frequency_penalty": 2}
+DRY = LOOPING | {"dry_multiplier": 2}
+GUIDED = {"cfg_scale": 4, "cfg_negative_prompt": "once upon a time"}
+LONG = "once upon a time " * 40 + "the pirate is in the chat " * 90
+
+# For each setting: a value, and what else must be set for it to matter.
+CHANGES = {
+    "cfg_negative_prompt": ("you", GUIDED),
+    "cfg_scale": (2, GUIDED),
+    "cfg_guard": (True, GUIDED),
+    "cfg_prompts": ([{"prompt": "you", "weight": 2}], {}),
+    "cfg_plausibility": (0.5, GUIDED),
+    "cfg_max_tokens": (1, GUIDED),
+    "cfg_n_keep": (200, GUIDED | {"cfg_negative_prompt": LONG}),
+    "cfg_offset": (20, GUIDED | {"cfg_max_tokens": 20}),
+    "n_predict": (3, {}),
+    "stop": (["a"], LOOPING),
+    "ignore_eos": (True, {"logit_bias": [[EOS, 99]]}),
+    "n_keep": (200, {"prompt": LONG}),
+    "context_shift": (False, {"prompt": "x" * 500}),
+    "temperature": (3, {}),
+    "top_k": (2, {}),
+    "top_p": (0.3, {}),
+    "min_p": (0.5, {}),
+    "seed": (6, {}),
+    "repeat_penalty": (5, LOOPING),
+    "repeat_last_n": (1, PENALISED),
+    "presence_penalty": (20, LOOPING),
+    "frequency_penalty": (2, LOOPING),
+    "penalize_nl": (False, PENALISED | {"logit_bias": [[NEWLINE, 20]]}),
+    "penalty_prompt": ("a " * 30, PENALISED),
+    "dry_multiplier": (2, LOOPING),
+    "dry_base": (1, DRY),
+    "dry_allowed_length": (20, DRY),
+    "dry_penalty_last_n": (2, DRY),
+    "dry_sequence_breakers": (["a"], DRY),
+    "typical_p": (0.2, {}),
+    "tfs_z": (0.3, {}),
+    "top_n_sigma": (0.3, {}),
+    "xtc_probability": (1, {}),
+    "xtc_threshold": (0.01, {"xtc_probability": 1}),
+    "dynatemp_range": (0.9, {}),
+    "dynatemp_exponent": (9, {"dynatemp_range": 0.9}),
+    "adaptive_target": (0.02, {"samplers": ["adaptive_p"]}),
+    "adaptive_decay": (0, {"samplers": ["adaptive_p"], "adaptive_target": 0.2}),
+    "min_keep": (20, {"top_p": 0.1}),
+    "samplers": (["temperature"], {"top_k": 1}),
+    "mirostat": (1, {"mirostat": 2}),
+    "mirostat_tau": (0.5, {"mirostat": 2}),
+    "mirostat_eta": (0, {"mirostat": 2, "mirostat_tau": 1}),
+    "grammar": ('root ::= "ahoy"', {}),
+    "json_schema": ({"const": 7}, {}),
+    "logit_bias": ([["you", 99]], {}),
+}
+# These shape a chat's prompts or the answer, and have tests of their own.
+ELSEWHERE = {
+    "cfg_negative_mode",
+    "cfg_trace",
+    "stream",
+    "n_probs",
+    "post_sampling_probs",
+    "cache_prompt",
+}
+
+
+@pytest.mark.parametrize("name", sorted(declarations().keys() - ELSEWHERE))
+def test_a_setting_changes_the_reply(api, name):
+    value, context = CHANGES[name]
+    without = OPEN | context
+    assert (
+        complete(api, **without | {name: value})["content"] != complete(api, **without)["content"]
+    )
+
+
+def test_an_uncached_request_repeats_exactly_and_reuses_nothing(api):
+    body = {"prompt": "once upon a time " * 9, **OPEN}
+    *_, cached = (post(api, "/completion", body) for _ in range(2))
+    fresh = [complete(api, **body) for _ in range(3)]
+    assert cached["timings"]["cache_n"] > 0
+    assert {(a["content"], a["timings"]["cache_n"]) for a in fresh} == {(fresh[0]["content"], 0)}
