@@ -7,6 +7,7 @@ from tiller.engine.messages import PromptTooLong, Request
 from tiller.engine.prefixes import distinct_length
 from tiller.guards import limits
 from tiller.llama import Vocabulary
+from tiller.llama.chunks import tokenize_in_chunks
 from tiller.sampling import Sampler
 from tiller.settings import GenerationSettings, Prompt, SettingError
 
@@ -50,7 +51,8 @@ class Intake:
             elif len(part) > limits.MAX_PROMPT_TOKENS:
                 raise SettingError(field, f"is longer than {limits.MAX_PROMPT_TOKENS} characters")
             else:
-                tokens += self.vocabulary.tokenize(part)
+                for chunk in tokenize_in_chunks(part, self.vocabulary.tokenize):
+                    tokens += chunk
         return tokens
 
     def job(self, index: int, request: Request) -> Job:

@@ -2,6 +2,7 @@
 
 import ctypes
 import weakref
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -66,13 +67,8 @@ class NativeSampler:
         window: int,
         breakers: list[str],
     ) -> Self:
-        texts = [breaker.encode(errors="replace") for breaker in breakers]
-        array = (ctypes.c_char_p * len(texts))(*texts)
-        return cls(
-            lib.llama_sampler_init_dry(
-                vocabulary.handle, multiplier, base, allowed_length, window, array, len(texts)
-            )
-        )
+        fresh = _fresh_dry(vocabulary, multiplier, base, allowed_length, window, tuple(breakers))
+        return cls(lib.llama_sampler_clone(fresh._handle))
 
     def apply(self, candidates: Candidates) -> None:
         """llama.cpp aborts on an empty list, so the caller makes sure of one candidate."""
@@ -80,3 +76,22 @@ class NativeSampler:
 
     def accept(self, token: int) -> None:
         lib.llama_sampler_accept(self._handle, token)
+
+
+@lru_cache(maxsize=4)
+def _fresh_dry(
+    vocabulary: Vocabulary,
+    multiplier: float,
+    base: float,
+    allowed_length: int,
+    window: int,
+    breakers: tuple[str, ...],
+) -> NativeSampler:
+    """Kept for cloning, since making one searches the whole vocabulary for every breaker."""
+    texts = [breaker.encode(errors="replace") for breaker in breakers]
+    array = (ctypes.c_char_p * len(texts))(*texts)
+    return NativeSampler(
+        lib.llama_sampler_init_dry(
+            vocabulary.handle, multiplier, base, allowed_length, window, array, len(texts)
+        )
+    )

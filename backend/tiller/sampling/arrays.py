@@ -1,4 +1,8 @@
-"""Arithmetic on rows as long as the vocabulary."""
+"""Arithmetic on rows as long as the vocabulary.
+
+Keep few temporary rows alive. Beyond two, the allocator hands their pages back after every token,
+and faulting them in again costs more than the arithmetic.
+"""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,8 +20,12 @@ def log_sum_exp(logits: Logits) -> float:
     return float(peak + np.log(np.exp(shifted, out=shifted).sum()))
 
 
-def log_softmax(logits: Logits) -> Logits:
-    return logits - np.float32(log_sum_exp(logits))
+def softmax(logits: Logits, out: Logits) -> float:
+    """Write the probabilities to `out`, and return `log_sum_exp(logits)`."""
+    peak = logits.max()
+    total = np.exp(np.subtract(logits, peak, out=out), out=out).sum()
+    out /= total
+    return float(peak + np.log(total))
 
 
 def contenders(logits: Logits, count: int) -> NDArray[np.intp]:

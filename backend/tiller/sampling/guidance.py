@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tiller.llama import Logits
-from tiller.sampling.arrays import Mask, log_softmax
+from tiller.sampling.arrays import Mask, log_sum_exp
 from tiller.settings import GenerationSettings
 
 SUGGESTED_SCALE = 3.0
@@ -36,9 +36,11 @@ class Guidance:
         guided = rows[0].copy()
         if not self.active:
             return guided
-        main = log_softmax(rows[0])
+        main = rows[0]
+        main_total = log_sum_exp(main)
         for weight, row in zip(self._weights, rows[1:], strict=True):
-            guided += np.float32(weight) * (main - log_softmax(row))
+            offset = np.float32(log_sum_exp(row) - main_total)
+            guided += (main - row + offset) * np.float32(weight)
         if self._plausibility:
             peak = main.max() if allowed is None else main.max(where=allowed, initial=-np.inf)
             guided[main < peak + math.log(self._plausibility)] = -np.inf

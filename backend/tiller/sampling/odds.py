@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiller.llama import Logits
-from tiller.sampling.arrays import best, log_softmax, log_sum_exp
+from tiller.sampling.arrays import best, log_sum_exp, softmax
 
 TRACE_ALTERNATIVES = 5
 
@@ -62,11 +62,15 @@ def odds_of(token: int, logits: Logits, count: int) -> Odds:
     return Odds(token, float(logits[token]) - total, top)
 
 
-def trace_of(token: int, rows: Sequence[Logits], guided: Logits) -> Trace:
-    """`rows` are the main branch's logits, then those of any branch that guided this token."""
+def trace_of(token: int, rows: Sequence[Logits], guided: Logits, scratch: Logits) -> Trace:
+    """`rows` are the main branch's logits, then those of any branch that guided this token.
+
+    `scratch` is two rows to compute in.
+    """
     main, *others = rows
-    main_total = log_sum_exp(main)
-    guided_total = log_sum_exp(guided) if others else main_total
+    p_main, p_other = scratch
+    main_total = softmax(main, p_main)
+    guided_total = softmax(guided, p_other) if others else main_total
 
     def alternative(candidate: int) -> Alternative:
         return Alternative(
@@ -79,11 +83,11 @@ def trace_of(token: int, rows: Sequence[Logits], guided: Logits) -> Trace:
     after, p_branches, divergence = before, [], 0.0
     if others:
         after = [alternative(candidate) for candidate in best(guided, TRACE_ALTERNATIVES)]
-        p_main = np.exp(main - np.float32(main_total))
         for row in others:
-            p_other = np.exp(log_softmax(row))
+            softmax(row, p_other)
             p_branches.append(float(p_other[token]))
-            divergence = max(divergence, float(np.abs(p_main - p_other).sum()) / 2)
+            overlap = np.minimum(p_main, p_other, out=p_other).sum()
+            divergence = max(divergence, 1 - float(overlap))
     chosen = alternative(token)
     return Trace(
         p_main=chosen.p_main,

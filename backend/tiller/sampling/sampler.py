@@ -38,6 +38,7 @@ class Sampler:
         n_ctx: int,
     ) -> None:
         self._settings = settings
+        self._scratch = np.empty((2, vocabulary.size if settings.cfg_trace else 0), np.float32)
         self._end_tokens = vocabulary.end_tokens
         self.seed = settings.seed % _SEEDS if settings.seed >= 0 else secrets.randbelow(_SEEDS)
         self.guidance = Guidance(settings, weights, sorted(vocabulary.end_tokens))
@@ -79,7 +80,7 @@ class Sampler:
             odds = _odds_after_sampling(candidates, settings.n_probs)
         elif settings.n_probs:
             odds = odds_of(token, guided, settings.n_probs)
-        trace = trace_of(token, rows, guided) if settings.cfg_trace else None
+        trace = trace_of(token, rows, guided, self._scratch) if settings.cfg_trace else None
         if token not in self._end_tokens:
             if is_guided:
                 self.summary.add(changed, trace)
