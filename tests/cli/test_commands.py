@@ -4,24 +4,25 @@ import re
 import socket
 import subprocess
 import sys
+from contextlib import closing
 
 import httpx
 import pytest
 
 from tests.support.servers import TILLER, clean_environment, wait_until
 from tests.support.tiny_models import write_tiny_lora
-from tests.weights.checkpoints import write_checkpoint
+from tests.weights.checkpoints import Hub, write_checkpoint
 
 GREEDY = {"prompt": "hello world", "n_predict": 16, "temperature": 0}
 
 
-def run(*arguments):
+def run(*arguments, env=None):
     command = [*TILLER, *map(str, arguments)]
-    return subprocess.run(command, env=clean_environment(), capture_output=True, text=True)
+    return subprocess.run(command, env=env or clean_environment(), capture_output=True, text=True)
 
 
-def failure(*arguments):
-    result = run(*arguments)
+def failure(*arguments, env=None):
+    result = run(*arguments, env=env)
     assert result.returncode in (1, 2)
     [sentence] = result.stderr.splitlines()
     return sentence
@@ -36,6 +37,14 @@ def test_a_bad_model_file(tmp_path, content, words):
         (tmp_path / "m.gguf").write_bytes(content)
 
     assert words in failure("--port", 0, "--data-dir", tmp_path, "-m", tmp_path / "m.gguf")
+
+
+def test_an_unknown_repository(tmp_path):
+    with closing(Hub()) as hub:
+        environment = hub.client_environment(tmp_path)
+        sentence = failure("backend", "--port", 0, "-hf", "owner/unknown", env=environment)
+
+    assert "has no repository owner/unknown" in sentence
 
 
 def test_a_taken_port_is_found_before_the_model_is_looked_for():

@@ -75,6 +75,14 @@ def test_a_flag_means_what_the_field_of_a_request_means(arguments, request_field
     assert parsed(*arguments, into=default_settings) == parse_settings(request_fields)
 
 
+def test_a_schema_from_a_file(tmp_path):
+    (tmp_path / "schema.json").write_text('{"type": "string"}')
+
+    assert parsed("-jf", tmp_path / "schema.json", into=default_settings) == parse_settings(
+        {"json_schema": {"type": "string"}}
+    )
+
+
 def test_a_flag_beats_a_variable(monkeypatch, tiny_model_path):
     monkeypatch.setenv("LLAMA_ARG_CTX_SIZE", "256")
     monkeypatch.setenv("LLAMA_ARG_N_PARALLEL", "9")
@@ -151,7 +159,7 @@ def test_help_has_sections_and_names_the_variables():
     text = serve.command.get_help(click.Context(serve.command))
 
     assert {"Model", "Engine", "Access", "Defaults: Guidance"} < set(re.findall(r"\n(\w.*):", text))
-    assert "$LLAMA_ARG_CTX_SIZE" in text
+    assert "$LLAMA_ARG_CTX_SIZE" in text and "default: (" not in text
 
 
 def test_the_manual_lists_every_flag_and_variable_that_is_no_setting():

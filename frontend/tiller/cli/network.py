@@ -52,7 +52,9 @@ SERVER_FLAGS = [
         metavar="SECONDS",
         envvar="LLAMA_ARG_TIMEOUT",
     ),
-    _network("-v --verbose", "Log more, llama.cpp's own messages included.", is_flag=True),
+    _network(
+        "-v --verbose --log-verbose", "Log more, llama.cpp's own messages included.", is_flag=True
+    ),
     _access(
         "--api-key",
         "Keys for the API and the chat's sign-in. Each name has its own chats.",

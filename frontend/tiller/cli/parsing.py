@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -55,6 +56,8 @@ class Command(click.Command):
         for param in self.get_params(ctx):
             if record := param.get_help_record(ctx):
                 spellings, text = record
+                # click puts brackets round a default that it was given as text.
+                text = re.sub(r"default: \((\S+)\)", r"default: \1", text)
                 # Padded, so that every section has its text in the same column.
                 row = (spellings.ljust(_HELP_COLUMN), text.replace("[env var: ", "[$"))
                 sections.setdefault(getattr(param, "section", "Other"), []).append(row)

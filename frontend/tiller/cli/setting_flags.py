@@ -44,7 +44,8 @@ def setting_flags() -> Iterator[Flag]:
         )
         if name in _FROM_FILE:
             text = f"Read {own} from a file."
-            yield Flag(section, f"{own}-file", text, type=_FROM_FILE[name], metavar="FILE")
+            spellings = f"{own}-file" + (" -jf" if name == "json_schema" else "")
+            yield Flag(section, spellings, text, type=_FROM_FILE[name], metavar="FILE")
 
 
 def default_settings(flags: Flags) -> GenerationSettings:
