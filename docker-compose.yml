@@ -25,6 +25,7 @@ x-backend: &backend
     LLAMA_ARG_CTX_SIZE: ${LLAMA_ARG_CTX_SIZE:-}
     LLAMA_ARG_N_PARALLEL: ${LLAMA_ARG_N_PARALLEL:-}
     LLAMA_ARG_THREADS: ${LLAMA_ARG_THREADS:-}
+    TILLER_CACHE_SIZE: ${TILLER_CACHE_SIZE:-}
     HF_TOKEN: ${HF_TOKEN:-}
   volumes:
     - models:/models
@@ -47,6 +48,7 @@ services:
       TILLER_ALLOWED_HOSTS: frontend,${TILLER_ALLOWED_HOSTS:-}
       TILLER_BACKEND_KEY: ${TILLER_BACKEND_KEY:-}
       LLAMA_API_KEY: ${LLAMA_API_KEY:-}
+      LLAMA_ARG_API_PREFIX: ${LLAMA_ARG_API_PREFIX:-}
     volumes:
       - chats:/data
     ports: ["127.0.0.1:8080:8080"]
