@@ -24,6 +24,7 @@ if (document.getElementById("steering")) {
     if (note.textContent !== text) note.textContent = text;
     note.classList.toggle("warning", scale() === 1 && negative);
     byId("guidance").classList.toggle("raised", raised);
+    byId("guidance").classList.toggle("on", guided());
   };
 
   const setNumber = (pair, value, except) => {

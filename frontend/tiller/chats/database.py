@@ -1,7 +1,9 @@
 """The SQLite file: opening and migrating it, transactions, and its faults as sentences."""
 
+import json
 import sqlite3
 import threading
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -104,3 +106,6 @@ class Database:
             if fault is None:
                 raise
             raise StorageError(f"The chat database {self._path} {fault}") from error
+        except (json.JSONDecodeError, zlib.error) as error:
+            # SQLite keeps no checksums, so damage inside a value shows only when it is decoded.
+            raise StorageError(f"The chat database {self._path} {_DAMAGED}") from error

@@ -47,7 +47,7 @@ class Watcher:
             updates = list(self._turn_updates(self._turns, turns))
         self._turns = turns
         self._statuses.clear()
-        updates.append(partial("#stop", self._macro.stop(thread), "innerMorph"))
+        updates.append(partial("#while-running", self._macro.stop(thread), "innerMorph"))
         updates.append(partial("#meter", self._macro.meter(thread), "innerMorph"))
         if was_running and not thread.running and thread.places:
             ending = self._macro.announcement(thread.places[-1])

@@ -3,7 +3,6 @@
 import re
 from asyncio import to_thread
 from collections.abc import Iterable
-from itertools import chain
 from typing import Literal
 from urllib.parse import quote
 
@@ -12,7 +11,7 @@ from fastapi.responses import HTMLResponse
 from starlette.datastructures import UploadFile
 
 from tiller.chats.archive import load_chat, load_chats, store_chats
-from tiller.chats.exchange import MAX_IMPORT_BYTES, read_chats, to_json, to_markdown
+from tiller.chats.exchange import MAX_IMPORT_BYTES, read_uploads, to_json, to_markdown
 from tiller.chats.records import Chat
 from tiller.web import layout
 from tiller.web.access import IMPORT_PATH
@@ -39,7 +38,7 @@ async def import_chats(visit: Visiting) -> Response:
 
     def store() -> Response:
         # Every file is read before the database is locked for writing.
-        chats = list(chain.from_iterable(read_chats(data, name) for name, data in files))
+        chats = read_uploads(files)
         counts = store_chats(visit.site.database, visit.person, chats)
         outcome = visit.macros("parts.html").imported(counts)
         return respond(partial("#imported", outcome), list_update(visit, ""))
