@@ -1,0 +1,1 @@
+"""The chat in Chromium. A package, so that one browser serves these tests and ends with them."""

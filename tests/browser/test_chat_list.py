@@ -1,0 +1,90 @@
+"""The list of chats: titles, order, renaming, pinning, deleting and search."""
+
+from playwright.sync_api import expect
+
+from tests.web.seeding import conversation, store
+
+
+def from_menu(chat, name):
+    chat.button("Chat menu").click()
+    chat.button(name, chat.page.locator(".menu")).click()
+
+
+def test_chats_are_titled_and_listed_by_recency_after_the_pinned(chat):
+    chat.ask("# Knots\nHow do I tie a bowline?")
+    chat.choose("New chat")
+    chat.ask("Sails")
+    expect(chat.listed).to_have_text(["Sails", "Knots"])
+    chat.choose("Knots")
+    chat.ask("And a hitch?")
+    expect(chat.listed).to_have_text(["Knots", "Sails"])
+    chat.listed.last.hover()
+    chat.button("Pin", chat.page.locator(".listed").last).click()
+    expect(chat.listed).to_have_text(["Sails", "Knots"])
+    expect(chat.page.locator("#chat-list .list-heading")).to_have_text(["Pinned", "Today"])
+
+
+def test_rename(chat):
+    chat.ask("Hello")
+    from_menu(chat, "Rename")
+    chat.field("Title").fill("Greetings")
+    chat.field("Title").press("Enter")
+    expect(chat.dialog).to_be_hidden()
+    expect(chat.page.get_by_role("heading", level=1)).to_have_text("Greetings")
+    expect(chat.listed).to_have_text(["Greetings"])
+    expect(chat.page).to_have_title("Greetings · Tiller")
+
+
+def test_delete_can_be_undone(chat):
+    chat.ask("Precious")
+    address = chat.page.url
+    from_menu(chat, "Delete")
+    expect(chat.notice).to_contain_text("Chat deleted.")
+    expect(chat.listed).to_have_count(0)
+    assert chat.page.request.get(address).status == 404
+    chat.button("Undo").click()
+    expect(chat.page).to_have_url(address)
+    expect(chat.answers).to_have_text(["Ahoy there."])
+
+
+def test_search_opens_a_chat_at_the_match_even_on_another_branch(chat, backend):
+    backend.reply = "Visit the café by the harbour."
+    chat.ask("Where to eat?")
+    backend.reply = "Try the market."
+    chat.press("Regenerate")
+    expect(chat.answers).to_have_text(["Try the market."])
+    chat.choose("New chat")
+    search = chat.page.get_by_role("searchbox")
+    search.fill("nowhere")
+    expect(chat.page.locator("#chat-list")).to_contain_text("No chat has")
+    search.fill("cafe harb")
+    expect(chat.page.locator(".hit mark")).to_have_text(["café", "harbour"])
+    chat.choose("Where to eat?")
+    expect(chat.answers).to_have_text(["Visit the café by the harbour."])
+
+
+def test_older_chats_and_earlier_turns_load_on_demand(server, visit):
+    short = [conversation(f"Chat {number}", ["Hi"], at=number + 1) for number in range(50)]
+    store(server, *short, conversation("Long", [f"Turn {number}" for number in range(100)]))
+    chat = visit(server.url)
+    expect(chat.listed).to_have_count(40)
+    chat.listed.last.scroll_into_view_if_needed()
+    chat.page.locator("#chat-list").evaluate("list => list.scrollTop = list.scrollHeight")
+    expect(chat.listed).to_have_count(51)
+
+    chat.choose("Long")
+    expect(chat.turns).to_have_count(30)
+    expect(chat.last).to_be_in_viewport()
+    chat.page.get_by_role("button", name="Show earlier").click()
+    expect(chat.turns).to_have_count(90)
+    expect(chat.log.get_by_text("Turn 70", exact=True)).to_be_in_viewport()
+    chat.ask("One more")
+    expect(chat.last).to_be_in_viewport()
+
+
+def test_back_returns_from_a_begun_chat(chat):
+    chat.ask("Hello")
+    chat.page.go_back()
+    expect(chat.page.get_by_role("heading", level=1)).to_have_text("New chat")
+    expect(chat.listed).to_have_text(["Hello"])
+    expect(chat.message).to_have_value("")

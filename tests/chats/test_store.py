@@ -1,0 +1,126 @@
+"""The tree, the list, search and whole chats in the database."""
+
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.web.seeding import conversation
+from tiller.chats import store
+from tiller.chats.archive import load_chats, store_chats
+from tiller.chats.database import Database, NotFound
+from tiller.chats.records import Steering
+from tiller.chats.search import search
+from tiller.chats.store import ChatStore, erase_deleted, title_from
+from tiller.chats.tree import Tree, draft
+
+
+@pytest.fixture
+def database(tmp_path):
+    with closing(Database(tmp_path / "chats.db")) as opened:
+        yield opened
+
+
+def begin(database, text, **fields):
+    tree = Tree(database, "", store.new_chat_id())
+    [first] = tree.add(None, [draft("user", text, **fields)], begin_with=Steering())
+    return tree, first
+
+
+def test_any_additions_and_selections_leave_every_message_as_it_was(database):
+    @given(st.lists(st.tuples(st.booleans(), st.integers(0, 20)), max_size=12))
+    def check(steps):
+        tree, first = begin(database, "root")
+        nodes = [first]
+        for adding, index in steps:
+            node = nodes[index % len(nodes)]
+            if adding:
+                [node] = tree.add(node.id, [draft("user", str(len(nodes)))])
+                nodes.append(node)
+            else:
+                tree.select(node.id)
+            shown = [turn.message for turn in tree.turns(100)]
+            assert shown[node.depth] == node
+            assert [each.parent_id for each in shown] == [None] + [each.id for each in shown[:-1]]
+        assert [tree.get(node.id) for node in nodes] == nodes
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("text", "title"),
+    [
+        ("## A  heading\nand more", "A heading"),
+        ("```python\nprint(1)\n```", "print(1)"),
+        ("word " * 30, "word " * 11 + "word…"),
+        ("語" * 100, "語" * 60 + "…"),
+        ("***", "Untitled"),
+    ],
+)
+def test_titles(text, title):
+    assert title_from(text) == title
+
+
+@pytest.mark.parametrize("query", ["NAIVE", "sailor naïve", "sai", '"sailor', "東京", "not OR"])
+def test_search_takes_words_as_typed(database, query):
+    tree, _ = begin(database, "Title\nA naïve sailor, or not. 私は東京にいます")
+    begin(database, "Something else")
+    assert [hit.chat_id for hit in search(database, "", query)] == [tree.chat_id]
+
+
+def test_no_query_is_a_syntax_error(database):
+    begin(database, "Hello")
+
+    @given(st.text(st.sampled_from('"*()-^:+{}\0 NEAR')))
+    def check(query):
+        assert len(search(database, "", query)) <= 1
+
+    check()
+
+
+def test_a_reply_is_found_once_it_ends_also_after_being_continued(database):
+    tree, reply = begin(database, "Title", status="running")
+    for text, status in [("ketch", "limit"), ("ketch and", "running"), ("ketch and yawl", "done")]:
+        tree.save_reply(reply.id, text, status, {}, 0, [])
+        assert bool(search(database, "", text)) == (status != "running")
+    with database.writing() as db:
+        db.execute("INSERT INTO search (search, rank) VALUES ('integrity-check', 1)")
+
+
+def test_a_deleted_chat_is_hidden_and_later_erased(database, monkeypatch):
+    tree, _ = begin(database, "Secret", trace=[{"content": "Secret"}])
+    chats = ChatStore(database, "")
+    chats.delete(tree.chat_id)
+    erase_deleted(database)
+    assert not search(database, "", "secret") and not list(load_chats(database, ""))
+    chats.restore(tree.chat_id)
+    assert search(database, "", "secret")
+
+    chats.delete(tree.chat_id)
+    monkeypatch.setattr(store, "UNDO_SECONDS", -1)
+    erase_deleted(database)
+    with pytest.raises(NotFound, match="erased"):
+        chats.restore(tree.chat_id)
+    with database.reading() as db:
+        for table in ("messages", "traces", "search('secret')"):
+            assert not db.execute(f"SELECT * FROM {table}").fetchall()
+
+
+def test_a_later_export_adds_only_its_new_messages(database):
+    texts = ["Hi", "Ho", "More", "Yes"]
+    for length, outcome in [(2, "added"), (2, "unchanged"), (4, "extended")]:
+        assert store_chats(database, "", [conversation("A", texts[:length])]) == {outcome: 1}
+    [chat] = load_chats(database, "")
+    assert [message.content for message in chat.messages] == texts
+    assert store_chats(database, "second", [chat]) == {"added": 1}
+
+
+def test_an_import_that_fails_midway_stores_nothing(database):
+    def chats():
+        yield conversation("A", ["Hi"])
+        raise ValueError
+
+    with pytest.raises(ValueError):
+        store_chats(database, "", chats())
+    assert not list(load_chats(database, ""))

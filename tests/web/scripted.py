@@ -1,0 +1,237 @@
+"""A chat and a backend whose replies a test dictates, both on real loopback sockets.
+
+Only /completion is scripted. The other routes pass through to a real backend on the tiny model,
+so that controls, templates and fitting are the real ones.
+"""
+
+import asyncio
+import json
+import queue
+import re
+import socket
+import threading
+from contextlib import ExitStack
+
+import httpx
+import uvicorn
+from starlette.applications import Starlette
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
+
+from tests.support.servers import wait_until
+from tiller.web import create_app
+
+HTMX = {"HX-Request": "true"}
+# What the tiny model's tokenizer makes of a byte.
+FIRST_BYTE_ID = 3
+
+
+class Served:
+    """An ASGI app on a thread."""
+
+    def __init__(self, app, port=0):
+        listener = socket.create_server(("127.0.0.1", port))
+        self.port = listener.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        config = uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0, ws="none")
+        self._server = uvicorn.Server(config)
+        self._thread = threading.Thread(target=self._server.run, args=([listener],), daemon=True)
+        self._thread.start()
+        wait_until(lambda: self._server.started, "the server has started")
+
+    def close(self):
+        self._server.should_exit = True
+        self._thread.join()
+
+
+def token(content, p_main=0.9, p_guided=None, changed=False):
+    """A trace entry. Its one alternative is the letter Z."""
+    guided = p_guided is not None
+    own = {"id": FIRST_BYTE_ID + content.encode()[-1], "token": content, "p_main": p_main}
+    own["p_guided"] = p_guided if guided else p_main
+    other = {"id": FIRST_BYTE_ID + ord("Z"), "token": "Z", "p_main": 0.08, "p_guided": 0.02}
+    return own | {
+        "content": content,
+        "p_branches": [0.01] if guided else [],
+        "guided": guided,
+        "changed": changed,
+        "before": [other, own] if changed else [own, other],
+        "after": [own, other],
+    }
+
+
+class Completion:
+    """One request to /completion, and the means to answer it."""
+
+    def __init__(self, body, headers):
+        self.body, self.headers = body, headers
+        self.events = queue.SimpleQueue()
+        self.closed = False
+
+    def say(self, *pieces):
+        """Send text, a token for each word; or trace entries."""
+        for piece in pieces:
+            words = re.findall(r"\s*\S+|\s+", piece) if isinstance(piece, str) else []
+            for entry in [token(word) for word in words] if words else [piece]:
+                self.events.put({"content": entry["content"], "cfg_trace": [entry], "stop": False})
+        return self
+
+    def progress(self, processed, total):
+        self.events.put(
+            {"content": "", "prompt_progress": {"processed": processed, "total": total}}
+        )
+
+    def finish(self, stop_type="eos", divergence=0.4):
+        timings = {"prompt_n": 5, "predicted_n": 7, "predicted_per_second": 21.5}
+        final = {"content": "", "stop": True, "stop_type": stop_type, "timings": timings, "seed": 1}
+        self.events.put(final | {"cfg_summary": {"divergence": divergence}})
+        self.drop()
+
+    def fail(self, message):
+        self.events.put({"error": {"code": 500, "message": message}})
+        self.drop()
+
+    def drop(self):
+        self.events.put(None)
+
+    def wait_until_closed(self):
+        wait_until(lambda: self.closed, "the chat has hung up")
+
+    async def stream(self):
+        try:
+            while True:
+                while self.events.empty():
+                    await asyncio.sleep(0.005)
+                if (event := self.events.get()) is None:
+                    return
+                yield f"data: {json.dumps(event, ensure_ascii=False)}\n\n"
+        finally:
+            self.closed = True
+
+
+class ScriptedBackend:
+    """Answers with `reply` at once. With `reply = None`, the test answers `next()` itself."""
+
+    def __init__(self, real_url):
+        self.reply = "Ahoy there."
+        self.loading = False
+        self.completions = []
+        self.conversations = []
+        # Laid over the real backend's default_generation_settings.
+        self.defaults = {}
+        self._taken = 0
+        self._real = httpx.Client(base_url=real_url, trust_env=False)
+        self._app = Starlette(routes=[Route("/{path}", self._answer, methods=["GET", "POST"])])
+        self._served = Served(self._app)
+        self.url = self._served.url
+
+    def hold(self):
+        """From now on, replies wait for the test."""
+        self.reply, self._taken = None, len(self.completions)
+
+    def next(self) -> Completion:
+        wait_until(lambda: len(self.completions) > self._taken, "a completion is asked for", 15)
+        self._taken += 1
+        return self.completions[self._taken - 1]
+
+    def stop(self):
+        self._served.close()
+
+    def start(self):
+        self._served = Served(self._app, self._served.port)
+
+    def close(self):
+        self.stop()
+        self._real.close()
+
+    def text_of(self, tokens):
+        return self._real.post("/detokenize", json={"tokens": tokens}).json()["content"]
+
+    async def _answer(self, request):
+        path, content = request.url.path, await request.body()
+        if self.loading:
+            return JSONResponse({"error": {"code": 503, "message": "Loading model"}}, 503)
+        if path == "/completion":
+            completion = Completion(json.loads(content), request.headers)
+            if self.reply is not None:
+                completion.say(self.reply).finish()
+            self.completions.append(completion)
+            return StreamingResponse(completion.stream(), media_type="text/event-stream")
+        if path == "/apply-template":
+            self.conversations.append(json.loads(content))
+        real = await asyncio.to_thread(self._real.request, request.method, path, content=content)
+        if path == "/props":
+            props = real.json()
+            props["default_generation_settings"] |= self.defaults
+            return JSONResponse(props)
+        return Response(real.content, real.status_code)
+
+
+class ChatServer:
+    """The chat app, with a client that uses it as its pages do."""
+
+    def __init__(self, backend_url, data_dir, **options):
+        self.data_dir = data_dir
+        self._options = {"backend_url": backend_url, "data_dir": data_dir, **options}
+        self._clients = ExitStack()
+        self.port = 0
+        self.start()
+        self.client = self.new_client()
+
+    def start(self, **changed_options):
+        self._options |= changed_options
+        self.app = create_app(**self._options)
+        self.site = self.app.state.site
+        self._served = Served(self.app, self.port)
+        self.port, self.url = self._served.port, self._served.url
+
+    def stop(self):
+        self._served.close()
+
+    def restart(self, **changed_options):
+        self.stop()
+        self.start(**changed_options)
+
+    def close(self):
+        self._clients.close()
+        self.stop()
+
+    def new_client(self):
+        return self._clients.enter_context(ChatClient(self.url))
+
+
+class ChatClient(httpx.Client):
+    def __init__(self, url):
+        limits = httpx.Limits(max_keepalive_connections=0)
+        super().__init__(base_url=url, trust_env=False, timeout=30, limits=limits, verify=False)
+
+    def act(self, path, **fields):
+        return self.post(path, data=fields, headers=HTMX)
+
+    def begin(self, message="Hello", **fields) -> str:
+        """Start a chat, and return its address."""
+        response = self.act("/ui/chats", message=message, **fields)
+        assert response.status_code == 200, response.text
+        return response.headers["HX-Push-Url"]
+
+    def chat(self, address) -> dict:
+        return self.get(f"{address}/export.json").json()["chats"][0]
+
+    def chats(self) -> list[dict]:
+        return self.get("/ui/export.json").json()["chats"]
+
+    def settled(self, address) -> list[dict]:
+        """The chat's messages, once no reply is running."""
+
+        def messages():
+            running = 'aria-busy="true"' in self.get(address).text
+            found = self.chat(address)["messages"]
+            return not running and all(m["status"] != "running" for m in found) and found
+
+        return wait_until(messages, "the replies have ended", 60)
+
+    def saved(self, address, text):
+        def has_text():
+            return self.chat(address)["messages"][-1]["content"] == text
+
+        wait_until(has_text, f"{text!r} is saved", 15)

@@ -1,0 +1,19 @@
+"""Chats put straight into the store."""
+
+import time
+
+from tiller.chats.archive import store_chats
+from tiller.chats.records import Chat, Message
+
+
+def conversation(title: str, texts: list[str], at: float | None = None) -> Chat:
+    """The texts as turns of the user and the assistant, last written to at the time `at`."""
+    messages = [
+        Message(str(n), str(n - 1) if n else None, "assistant" if n % 2 else "user", text)
+        for n, text in enumerate(texts)
+    ]
+    return Chat(id=title, title=title, messages=messages, updated_at=at or time.time())
+
+
+def store(server, *chats: Chat) -> None:
+    store_chats(server.site.database, "", chats)

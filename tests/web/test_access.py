@@ -1,0 +1,150 @@
+"""Origins, sign-in, and keeping people apart."""
+
+import re
+
+import pytest
+
+from tests.web.scripted import HTMX, ChatClient
+from tiller.guards import KeyRing, keys
+from tiller.web.routes import ROUTERS
+
+KEYS = KeyRing([("first", "key-1"), ("second", "key-2")])
+ROUTES = [
+    (method, route.path)
+    for router in ROUTERS
+    for route in router.routes
+    for method in route.methods
+]
+PUBLIC = ("/ui/health", "/ui/sign-in", "/ui/sign-out")
+
+
+def signed_in(server, key):
+    client = server.new_client()
+    assert client.post("/ui/sign-in", data={"key": key}).status_code == 303
+    return client
+
+
+def filled(path, chat_id="0", message_id="2"):
+    return path.format(
+        chat_id=chat_id, message_id=message_id, position=0, token_id=93, format="json"
+    )
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"Sec-Fetch-Site": "cross-site"},
+        {"Sec-Fetch-Site": "same-site"},
+        {"Origin": "http://localhost:1"},
+        {"Origin": "null"},
+    ],
+    ids=str,
+)
+def test_no_route_takes_a_write_from_another_origin(client, headers):
+    for method, path in ROUTES:
+        if method == "POST":
+            response = client.post(filled(path), data={"message": "Hi"}, headers=headers)
+            assert response.status_code == 403, path
+    assert client.chats() == []
+
+
+def test_pages_carry_the_policy_and_no_cors(client):
+    asking = {"Origin": "http://localhost:1", "Access-Control-Request-Method": "POST"}
+    for method in ("GET", "OPTIONS"):
+        for path in ("/", "/ui/export.json", "/ui/missing", "/static/js/theme.js"):
+            headers = client.request(method, path, headers=asking).headers
+            assert headers["Content-Security-Policy"].startswith("default-src 'self'")
+            assert not [name for name in headers if name.startswith("access-control")]
+
+
+def test_every_route_asks_for_a_sign_in(start_chat):
+    client = start_chat(keys=KEYS).client
+    client.cookies["tiller_session"] = "first"
+    for method, path in ROUTES:
+        if path not in PUBLIC:
+            response = client.request(method, filled(path), headers=HTMX)
+            assert response.status_code == 401, path
+            assert response.headers["HX-Redirect"] == "/ui/sign-in"
+
+
+def test_the_cookie_is_closed_to_scripts_and_other_sites(start_chat):
+    client = start_chat(keys=KEYS).client
+    behind_tls = {"X-Forwarded-Proto": "https"}
+    response = client.post("/ui/sign-in", data={"key": "key-1"}, headers=behind_tls)
+    cookie = response.headers["Set-Cookie"]
+    assert {"HttpOnly", "SameSite=lax", "Secure"} <= set(cookie.split("; "))
+    assert "key-1" not in cookie
+
+
+def test_a_wrong_key_is_answered_late(start_chat):
+    response = start_chat(keys=KEYS).client.post("/ui/sign-in", data={"key": "guess"})
+    assert response.status_code == 401
+    assert response.elapsed.total_seconds() >= keys.WRONG_KEY_DELAY
+
+
+def test_a_sign_in_outlasts_a_restart_but_not_its_key(start_chat):
+    server = start_chat(keys=KEYS)
+    first, second = signed_in(server, "key-1"), signed_in(server, "key-2")
+    server.restart(keys=KeyRing([("first", "key-1"), ("second", "new")]))
+    assert first.get("/").status_code == 200
+    assert second.get("/").status_code == 303
+
+
+def test_no_route_reads_watches_changes_or_stops_another_person_s_chat(start_chat, backend):
+    server = start_chat(keys=KEYS)
+    owner, other = signed_in(server, "key-1"), signed_in(server, "key-2")
+    backend.hold()
+    address = owner.begin("Treasure map", system_prompt="Treasure hunter")
+    completion = backend.next().say("Treasure here")
+    owner.saved(address, "Treasure here")
+    before = owner.chat(address)
+    chat_id, reply_id = address.rpartition("/")[2], before["messages"][-1]["id"]
+    assert completion.headers["X-Tiller-Person"] == "first"
+    assert completion.headers["X-Tiller-Conversation"] == chat_id
+    own_id = other.begin("Mine", system_prompt="Mine").rpartition("/")[2]
+
+    form = {"message": "x", "text": "x", "title": "x", "pinned": "true", "current": chat_id}
+    for method, path in ROUTES:
+        # The reply is also asked for by way of a chat that the other person does own.
+        for through in [chat_id] * ("{chat_id}" in path) + [own_id] * ("{message_id}" in path):
+            response = other.request(method, filled(path, through, reply_id), data=form)
+            assert response.status_code == 404 or path.endswith("/events"), path
+            assert "Treasure" not in response.text
+    assert other.act("/ui/prompts", current=chat_id).status_code == 404
+    assert address not in other.act("/ui/search", query="treasure").text
+    assert address in owner.act("/ui/search", query="treasure").text
+    assert "Treasure" not in other.get("/").text + other.get("/ui/export.md").text
+    assert owner.chat(address) == before
+    assert not completion.closed
+
+
+def test_presets_templates_and_notebooks_are_each_person_s_own(start_chat):
+    server = start_chat(keys=KEYS)
+    owner, other = signed_in(server, "key-1"), signed_in(server, "key-2")
+    owner.act("/ui/presets", name="Treasure")
+    owner.act("/ui/templates", name="Treasure", source="{{ messages[-1].content }}")
+    owner.act("/ui/notebook", prompt="Treasure")
+    other.act("/ui/presets/delete", own="Treasure")
+    other.act("/ui/templates/delete", editing="Treasure")
+    for path in ("/ui/presets", "/ui/presets/export", "/ui/templates", "/ui/notebook"):
+        assert "Treasure" in owner.get(path).text
+        assert "Treasure" not in other.get(path).text
+
+
+@pytest.mark.parametrize("ring", [KEYS, KeyRing([("", "key-1")])], ids=["named", "unnamed"])
+def test_what_was_made_before_keys_goes_to_the_first_person(server, ring):
+    address = server.client.begin("From before")
+    server.client.act("/ui/presets", name="Old preset")
+    server.restart(keys=ring)
+    first = signed_in(server, "key-1")
+    assert first.chat(address)["title"] == "From before"
+    assert "Old preset" in first.get("/ui/presets").text
+
+
+def test_the_chat_s_own_key_opens_a_guarded_backend(start_tiller, tiny_model_path):
+    server = start_tiller("serve", "-m", tiny_model_path, "--api-key", "first:key-1", "-n", 3)
+    with ChatClient(server.url) as client:
+        client.post("/ui/sign-in", data={"key": "key-1"})
+        reply = client.settled(client.begin("Private words"))[-1]
+    assert reply["details"]["tokens"] == 3
+    assert not re.search("key-1|Private", server.log)

@@ -1,0 +1,127 @@
+"""What the chat asks of the backend, and what it keeps of the answer."""
+
+import re
+
+import pytest
+
+from tests.web.scripted import ChatClient
+from tests.web.seeding import conversation, store
+
+TEMPLATES = ["model", "alpaca", "llama2", "vicuna", "chatml", "llama3", "mistral", "gemma"]
+
+
+@pytest.mark.parametrize("template", TEMPLATES)
+def test_two_turns_of_each_template_on_the_test_model(model_server, template):
+    [definition] = [
+        each["definition"]
+        for each in model_server.client.get("/props").json()["templates"]
+        if each["id"] == template
+    ]
+    form = {"template": template, "system_prompt": "Be brief.", "temperature": 0, "n_predict": 12}
+    with ChatClient(model_server.url) as client:
+        address = client.begin("What is the capital of France?", **form)
+        client.settled(address)
+        client.act(f"{address}/messages", message="And of Italy?", **form).raise_for_status()
+        first, second = client.settled(address)[1::2]
+    for reply in (first, second):
+        assert reply["status"] in ("done", "limit")
+        assert reply["content"].strip()
+        assert not [stop for stop in definition["stop"] if stop in reply["content"]]
+    # The second prompt starts with the first, so that comes from the cache.
+    first_prompt = first["details"]["context"]["Main"] - first["details"]["tokens"]
+    assert second["details"]["timings"]["cache_n"] >= first_prompt - 1
+
+
+def test_the_stream_tells_proxies_not_to_buffer_it(client):
+    with client.stream("GET", f"{client.begin()}/events") as response:
+        assert response.headers["X-Accel-Buffering"] == "no"
+        assert "no-cache" in response.headers["Cache-Control"]
+        assert "Content-Encoding" not in response.headers
+        assert next(response.iter_lines()).startswith("data:")
+
+
+def test_a_reply_is_saved_as_it_grows_and_at_shutdown(server, client, backend):
+    backend.hold()
+    address = client.begin()
+    backend.next().say("One\u2028 two")
+    client.saved(address, "One\u2028 two")
+    server.restart()
+    reply = client.chat(address)["messages"][-1]
+    assert (reply["content"], reply["status"]) == ("One\u2028 two", "interrupted")
+
+
+def test_the_cut_stays_put_so_that_the_cache_is_reused(client, backend):
+    address = client.begin("é" * 400)
+    for message in ("è" * 400, "Short"):
+        client.settled(address)
+        client.act(f"{address}/messages", message=message).raise_for_status()
+    replies = client.settled(address)[1::2]
+    assert [reply["details"].get("first_depth") for reply in replies] == [None, 2, 2]
+    assert backend.conversations[-1]["first_message"] == 2
+
+
+def test_a_question_without_a_reply_joins_the_next(client, backend):
+    backend.hold()
+    address = client.begin("One")
+    backend.next().fail("No luck.")
+    client.settled(address)
+    client.act(f"{address}/messages", message="Two")
+    assert backend.conversations[-1]["messages"] == [{"role": "user", "content": "One\n\nTwo"}]
+
+
+def test_continuing_under_other_settings_makes_a_new_version(client):
+    address = client.begin()
+    reply = client.settled(address)[-1]
+    client.act(f"{address}/messages/{reply['id']}/continue", temperature=0.1)
+    _, kept, continued = client.settled(address)
+    assert kept == reply
+    assert continued["content"] == reply["content"] * 2
+
+
+def test_deleting_a_chat_stops_its_reply(client, backend):
+    backend.hold()
+    address = client.begin()
+    completion = backend.next()
+    client.act(f"{address}/delete")
+    completion.wait_until_closed()
+
+
+@pytest.mark.parametrize(
+    ("form", "words"),
+    [
+        ({"message": " \n"}, "Write a message first."),
+        ({"cfg_scale": "nan"}, "Guidance scale must be a number."),
+        ({"top_k": "1.5"}, "Top K must be a whole number."),
+        ({"top_p": "2"}, "Top P must be at most 1"),
+        ({"cfg_negative_mode": "other"}, "Negative mode is not one of its choices."),
+        ({"template": "own:Gone"}, "You have no template named"),
+        ({"cfg_prompts": "rows", "row_prompt": list("abcde")}, "at most 4 weighted prompts"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bad_input_is_named_and_starts_no_chat(client, form, words):
+    response = client.act("/ui/chats", **{"message": "Hello"} | form)
+    assert response.is_client_error
+    assert words in response.text
+    assert client.chats() == []
+
+
+@pytest.mark.parametrize(
+    "details",
+    [
+        {"n_ctx": "many", "tokens": -1},
+        {"model": "m", "tokens": 3, "settings": {"cfg_prompts": 7}, "timings": {"prompt_n": []}},
+        {"n_ctx": 1, "context": {"Main": 9, "<b>": 0}, "first_depth": 99, "adopt": {"seed": {}}},
+    ],
+)
+def test_an_imported_record_of_any_shape_breaks_no_page(server, client, details):
+    chat = conversation("Odd", ["Hi", "Ho"])
+    chat.messages[1].details, chat.messages[1].trace = details, [{"content": 5}]
+    chat.steering.settings = {"cfg_scale": "x", "stop": 3, "cfg_prompts": [1], "top_k": {}}
+    store(server, chat)
+    address = re.search(r'href="(/ui/chats/\w+)"', client.get("/").text)[1]
+    reply = f"{address}/messages/2"
+    for page in (address, f"{address}/thread?tint=true", f"{reply}/details", f"{reply}/tokens/0"):
+        assert client.get(page).status_code < 500, page
+    for action in ("continue", "regenerate", "compare", "sweep", "keep", "tokens/0/1"):
+        assert client.act(f"{reply}/{action}").status_code < 500, action
