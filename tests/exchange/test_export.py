@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 from markdown_it import MarkdownIt
 
@@ -22,6 +24,16 @@ def test_json_imports_back_whole():
     chats = [chat, Chat(id="empty", title="No messages yet")]
 
     assert read_chats(to_json(chats).encode(), "upload") == chats
+
+
+def test_the_example_in_the_manual_imports():
+    manual = (Path(__file__).parents[2] / "docs/import-export.md").read_text()
+    [example] = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
+
+    assert (
+        json.loads(to_json(read_chats(example.encode(), "upload")))["chats"][0]["steering"]
+        == (json.loads(example)["chats"][0]["steering"])
+    )
 
 
 def test_a_reply_exported_while_running_comes_back_interrupted():

@@ -1,5 +1,6 @@
 """Tiller's own JSON: every field of every chat, so that it imports back whole."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any
 
@@ -52,6 +53,7 @@ def _read_chat(value: Any) -> Chat:
     check_message_count(len(outline.messages))
     chat = _CHAT.validate_python(outline.model_extra)
     _check_times(chat.created_at, chat.updated_at)
+    _check_numbers(chat.steering.settings)
     earlier: set[str] = set()
     for number, item in enumerate(outline.messages, 1):
         with located(f"message {number}"):
@@ -79,3 +81,11 @@ def _read_message(value: Any, earlier: set[str]) -> Message:
 def _check_times(*times: float) -> None:
     if not all(0 <= time < LATEST_TIME for time in times):
         raise ExchangeError("A time is out of range; times are seconds since 1970.")
+
+
+def _check_numbers(settings: dict[str, Any]) -> None:
+    """1e999 is valid JSON, but reads as infinity, which cannot be sent to a backend."""
+    try:
+        json.dumps(settings, allow_nan=False)
+    except ValueError:
+        raise ExchangeError('A number in "steering.settings" is out of range.') from None
