@@ -2,8 +2,17 @@
 
 import json
 
+import psutil
+
 from tests.api.helpers import HELLO
 from tiller.guards import limits
+
+
+def cap_memory(server):
+    """Let it take 512 MiB more than it has now, where the system can say so."""
+    if psutil.LINUX:
+        process = psutil.Process(server.process.pid)
+        process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 512 * limits.MIB,) * 2)
 
 
 def _completion(word, **fields):
@@ -17,6 +26,24 @@ def _chat(word, **fields):
 
 def _template(word, source):
     return _chat(word, template={"source": source})
+
+
+def chained_grammar(length):
+    rules = "".join(f'r{n} ::= "a" r{n + 1} | "b"\n' for n in range(length))
+    return f'root ::= r0\n{rules}r{length} ::= "c" root'
+
+
+def chained_schema(length):
+    """Each link adds 50 levels, and counts as 53."""
+    links = {f"d{length}": {}}
+    for n in range(length):
+        links[f"d{n}"] = json.loads('{"items":' * 50 + f'{{"$ref":"#/$defs/d{n + 1}"}}' + "}" * 50)
+    return {"$ref": "#/$defs/d0", "$defs": links}
+
+
+def wide_schema(width):
+    properties = {f"p{n}": {"type": "string"} for n in range(width)}
+    return {"type": "object", "properties": properties, "required": list(properties)}
 
 
 def oversized_requests():
@@ -57,6 +84,9 @@ def oversized_requests():
             "grammar", grammar=f'root ::= "{"a" * limits.MAX_GRAMMAR_BYTES}"'
         ),
         "grammar depth": _completion("grammar", grammar=f'root ::= {"(" * depth}"a"{")" * depth}'),
+        "grammar reach": _completion("levels", grammar=chained_grammar(8000)),
+        "schema reach": _completion("$ref", json_schema=chained_schema(38)),
+        "schema objects": _completion("objects", json_schema=wide_schema(6000)),
         "schema depth": _completion("json_schema", json_schema=deep_schema),
         "template size": _template("KiB", "{{ 1 }}" + " " * limits.MAX_TEMPLATE_BYTES),
         "template variables": _chat("KiB", chat_template_kwargs={"a": [[]] * 100_000}),

@@ -1,11 +1,16 @@
 import re
 from pathlib import Path
 
-import psutil
 import pytest
 
 from tests.api.helpers import HELLO, complete, error_of, post
-from tests.api.oversized import oversized_requests
+from tests.api.oversized import (
+    cap_memory,
+    chained_grammar,
+    chained_schema,
+    oversized_requests,
+    wide_schema,
+)
 from tests.support.servers import Server
 from tiller.guards import limits
 
@@ -14,11 +19,8 @@ OVERSIZED = oversized_requests()
 
 @pytest.fixture(scope="module")
 def capped(tiny_model_path):
-    """A server that may take 512 MiB more than it needs at rest, where the system can say so."""
     with Server("backend", "-m", tiny_model_path) as server:
-        process = psutil.Process(server.process.pid)
-        if psutil.LINUX:
-            process.rlimit(psutil.RLIMIT_DATA, (process.memory_info().data + 512 * limits.MIB,) * 2)
+        cap_memory(server)
         yield server
 
 
@@ -51,6 +53,18 @@ def test_requests_at_the_limits_are_answered(capped):
     assert len(paired) == len(batch)
     body = {"messages": HELLO * limits.MAX_MESSAGES, "fit": True}
     assert post(capped, "/apply-template", body)["first_message"] > limits.MAX_MESSAGES - 200
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"grammar": chained_grammar(limits.MAX_GRAMMAR_REACH - 2)},
+        {"json_schema": chained_schema(limits.MAX_GRAMMAR_REACH // 53 - 1)},
+        {"json_schema": wide_schema(limits.MAX_SCHEMA_OBJECTS - 2)},
+    ],
+)
+def test_grammars_at_the_limits_are_followed(capped, constraint):
+    assert complete(capped, **constraint)["content"]
 
 
 def test_the_docs_state_every_limit():

@@ -1,10 +1,17 @@
 import json
+import re
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from llguidance import LLMatcher, LLTokenizer
 
 from tiller.guards import limits
+from tiller.sampling.gbnf import to_lark
 from tiller.settings import SettingError
+
+BYTES = LLTokenizer("byte")
 
 
 @pytest.fixture
@@ -35,6 +42,51 @@ def test_a_grammar_saved_on_windows_reads_the_same(write):
     assert write(grammar="\ufeff" + grammar.replace("\n", "\r\n")) == write(grammar=grammar)
 
 
+def accepts(grammar, text):
+    matcher = LLMatcher(BYTES, to_lark(grammar), log_level=0)
+    assert not matcher.is_error(), matcher.get_error()
+    return matcher.consume_tokens(list(text.encode())) and matcher.is_accepting()
+
+
+@pytest.mark.parametrize(
+    ("grammar", "good", "bad"),
+    [
+        ('root ::= word "s"\nword ::= [a-z]+', "cats", "cat"),
+        ('root ::= ("yes" | "yes sir") " ok"', "yes ok", "yes"),
+        ('root ::= start fooBar\nstart ::= foo-bar\nfooBar ::= "b"\nfoo-bar ::= "a"', "ab", "ba"),
+        (r'root ::= [\u00e9\x41-\x43] "\u00e9\U0001F600\x7f"', "éé😀\x7f", "Dé😀\x7f"),
+        (r'root ::= [-^/&&\]\\]+ [^a-z] "#\"" # comment', '-^/&]\\0#"', '-a#"'),
+        ("root ::= .{ 2, 3 } | ()", "a\n", "a"),
+        ('root ::= "(" root* ")" | ([a-z]+) "s"', "((as)(bs))", "((as)"),
+        ("root ::= " + "|".join(f'"w{n}"' for n in range(3000)), "w2999", "w3000"),
+        ("root ::= " + '("a"' * 64 + ")?" * 64, "a" * 64, "a" * 65),
+    ],
+    ids=range(9),
+)
+def test_gbnf_is_read_on_characters(grammar, good, bad):
+    assert accepts(grammar, good)
+    assert not accepts(grammar, bad)
+
+
+# These are written alike in GBNF and as regular expressions, but for the quotes.
+EXPRESSIONS = st.recursive(
+    st.sampled_from(['"a"', '"ab"', '"b"', "[ab]", "[^a]", "."]),
+    lambda inner: (
+        st.builds("{} {}".format, inner, inner)
+        | st.builds("({} | {})".format, inner, inner)
+        | st.builds("({}){}".format, inner, st.sampled_from(["*", "+", "?", "{2}", "{1,2}"]))
+    ),
+    max_leaves=6,
+)
+
+
+@given(EXPRESSIONS, st.lists(st.text("ab", max_size=5), min_size=5, max_size=5))
+def test_a_grammar_without_recursion_equals_its_regular_expression(expression, texts):
+    for text in texts:
+        expected = re.fullmatch(expression.replace('"', ""), text, re.VERBOSE)
+        assert accepts(f"root ::= {expression}", text) == bool(expected)
+
+
 def test_a_schema_holds_under_guidance(write):
     properties = {"ok": {"type": "boolean"}, "side": {"enum": ["port", "starboard"]}}
     schema = {"properties": properties, "required": ["ok", "side"], "additionalProperties": False}
@@ -50,6 +102,11 @@ def test_a_schema_holds_under_guidance(write):
         {"grammar": "root ::= missing"},
         {"grammar": "root ::= " + "(" * 5000 + '"a"' + ")" * 5000},
         {"grammar": 'root ::= "' + "a" * limits.MAX_GRAMMAR_BYTES + '"'},
+        {"grammar": 'root ::= "a")'},
+        {"grammar": 'root ::= "a'},
+        {"grammar": r'root ::= "\q"'},
+        {"grammar": r'root ::= "\ud800"'},
+        {"grammar": 'root ::= "a"\nroot ::= "b"'},
         {"json_schema": {"type": "nonsense"}},
         {"ignore_eos": True, "grammar": 'root ::= "a"'},
     ],

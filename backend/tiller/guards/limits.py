@@ -26,6 +26,9 @@ MAX_LOGIT_BIASES = 65_536
 MAX_N_PROBS = 100
 MAX_GRAMMAR_BYTES = 256 * KIB
 MAX_GRAMMAR_DEPTH = 64
+# llguidance follows rules and references on the native stack, which about 1,500 levels fill.
+MAX_GRAMMAR_REACH = 1000
+MAX_SCHEMA_OBJECTS = 2000
 
 # Completions that may wait for a slot.
 MAX_QUEUE = 512

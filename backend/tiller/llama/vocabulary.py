@@ -1,6 +1,7 @@
 """Text to tokens and back. Safe to use from any thread."""
 
 import ctypes
+import warnings
 from collections.abc import Iterable
 from functools import cached_property, partial
 from typing import Any
@@ -78,7 +79,9 @@ class Vocabulary:
     @cached_property
     def grammar_tokenizer(self) -> LLTokenizer:
         """Takes about a second, so it waits for the first grammar."""
-        return lltokenizer_from_vocab(self.handle, eos_token=sorted(self.end_tokens) or None)
+        # llguidance calls a function of the bindings by its old name, once for each token.
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            return lltokenizer_from_vocab(self.handle, eos_token=sorted(self.end_tokens) or None)
 
     def _for_each_token(self, function: Any) -> np.ndarray:
         return np.fromiter(map(partial(function, self.handle), range(self.size)), np.int32)

@@ -1,21 +1,20 @@
 """GBNF grammars and JSON schemas, enforced by llguidance."""
 
-import re
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from llguidance import LLMatcher
-from llguidance.gbnf_to_lark import gbnf_to_lark
 from pydantic_core import to_json
 
 from tiller.guards import limits
 from tiller.llama import Vocabulary
 from tiller.sampling.arrays import Mask
+from tiller.sampling.gbnf import GbnfError, to_lark
 from tiller.settings import GenerationSettings, SettingError
 
 # As in llama-server: bounded, so that a model cannot indent for ever.
 _JSON_WHITESPACE = r"( |\n{1,2}[ \t]{0,20})"
-_GBNF_LEXEME = re.compile(r'"(?:[^"\\]|\\.)*+"?|\[(?:[^\]\\]|\\.)*+\]?|#.*|[()]')
 _LONGEST_REASON = 300
 
 
@@ -57,33 +56,44 @@ def _reason(message: str) -> str:
     return message.strip().partition("\n")[0][:_LONGEST_REASON]
 
 
-def _check_size(field: str, size: int, depth: int) -> None:
+def _check_size(field: str, size: int) -> None:
     if size > limits.MAX_GRAMMAR_BYTES:
         raise SettingError(field, f"is larger than {limits.MAX_GRAMMAR_BYTES} bytes")
-    if depth > limits.MAX_GRAMMAR_DEPTH:
-        raise SettingError(field, f"is nested deeper than {limits.MAX_GRAMMAR_DEPTH} levels")
 
 
 def _from_gbnf(text: str) -> str:
-    _check_size("grammar", len(text.encode()), 0)
-    depth = 0
-    for lexeme in _GBNF_LEXEME.findall(text):
-        depth += (lexeme == "(") - (lexeme == ")")
-        _check_size("grammar", 0, depth)
+    _check_size("grammar", len(text.encode()))
     try:
-        return gbnf_to_lark(text.removeprefix("\ufeff").replace("\r\n", "\n"))
-    except Exception as error:  # The converter has no exception type of its own for every fault.
-        raise SettingError("grammar", f"does not parse: {_reason(str(error))}") from None
+        return to_lark(text)
+    except GbnfError as error:
+        raise SettingError("grammar", str(error)) from None
 
 
-def _depth(value: Any) -> int:
-    if not isinstance(value, dict | list):
-        return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+def _containers(value: Any, depth: int = 1) -> Iterator[tuple[Any, int]]:
+    if isinstance(value, dict | list):
+        yield value, depth
+        for child in value.values() if isinstance(value, dict) else value:
+            yield from _containers(child, depth + 1)
+
+
+def _check_shape(schema: dict[str, Any]) -> None:
+    containers = list(_containers(schema))
+    objects = [(value, depth) for value, depth in containers if isinstance(value, dict)]
+    deepest = max(depth for _, depth in containers)
+    # No path follows a reference twice, and each adds at most the depth at which it stands.
+    reach = deepest + sum(depth for value, depth in objects if "$ref" in value)
+    for amount, limit, what in (
+        (deepest, limits.MAX_GRAMMAR_DEPTH, "levels of nesting"),
+        (len(objects), limits.MAX_SCHEMA_OBJECTS, "objects"),
+        (reach, limits.MAX_GRAMMAR_REACH, "levels of nesting, summed over every $ref"),
+    ):
+        if amount > limit:
+            raise SettingError("json_schema", f"has more than {limit} {what}")
 
 
 def _from_schema(schema: dict[str, Any]) -> str:
-    _check_size("json_schema", len(to_json(schema)), _depth(schema))
+    _check_size("json_schema", len(to_json(schema)))
+    _check_shape(schema)
     try:
         return LLMatcher.grammar_from_json_schema(
             schema or {"type": "object"},
