@@ -84,7 +84,10 @@ def oversized_requests():
             "grammar", grammar=f'root ::= "{"a" * limits.MAX_GRAMMAR_BYTES}"'
         ),
         "grammar depth": _completion("grammar", grammar=f'root ::= {"(" * depth}"a"{")" * depth}'),
-        "grammar reach": _completion("levels", grammar=chained_grammar(8000)),
+        "grammar reach": _completion("levels", grammar=chained_grammar(1500)),
+        "grammar symbols": _completion("symbols", grammar="root ::= " + "[a]?" * 60_000),
+        "recursive grammar": _completion("symbols", grammar=f'root ::= "{"a" * 200_000}" root?'),
+        "schema patterns": _completion("patterns", json_schema={"pattern": "a?" * 60_000}),
         "schema reach": _completion("$ref", json_schema=chained_schema(38)),
         "schema objects": _completion("objects", json_schema=wide_schema(6000)),
         "schema depth": _completion("json_schema", json_schema=deep_schema),

@@ -59,6 +59,11 @@ def test_requests_at_the_limits_are_answered(capped):
     "constraint",
     [
         {"grammar": chained_grammar(limits.MAX_GRAMMAR_REACH - 2)},
+        {
+            "grammar": "root ::= "
+            + "|".join(f'"{n}"' for n in range(limits.MAX_GRAMMAR_SYMBOLS - 1))
+        },
+        {"grammar": f'root ::= "b" {"a " * 300}\na ::= {"[a]?" * 300}', "n_predict": 1},
         {"json_schema": chained_schema(limits.MAX_GRAMMAR_REACH // 53 - 1)},
         {"json_schema": wide_schema(limits.MAX_SCHEMA_OBJECTS - 2)},
     ],

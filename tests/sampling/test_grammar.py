@@ -58,10 +58,11 @@ def accepts(grammar, text):
         (r'root ::= [-^/&&\]\\]+ [^a-z] "#\"" # comment', '-^/&]\\0#"', '-a#"'),
         ("root ::= .{ 2, 3 } | ()", "a\n", "a"),
         ('root ::= "(" root* ")" | ([a-z]+) "s"', "((as)(bs))", "((as)"),
+        ('root ::= (sum "\\n")+\nsum ::= "1" [ \\n]* ("+" sum)?', "1 +1\n1\n", "1+\n"),
         ("root ::= " + "|".join(f'"w{n}"' for n in range(3000)), "w2999", "w3000"),
         ("root ::= " + '("a"' * 64 + ")?" * 64, "a" * 64, "a" * 65),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_gbnf_is_read_on_characters(grammar, good, bad):
     assert accepts(grammar, good)
@@ -81,10 +82,11 @@ EXPRESSIONS = st.recursive(
 
 
 @given(EXPRESSIONS, st.lists(st.text("ab", max_size=5), min_size=5, max_size=5))
-def test_a_grammar_without_recursion_equals_its_regular_expression(expression, texts):
+def test_a_grammar_equals_its_regular_expression_with_or_without_recursion(expression, texts):
     for text in texts:
         expected = re.fullmatch(expression.replace('"', ""), text, re.VERBOSE)
         assert accepts(f"root ::= {expression}", text) == bool(expected)
+        assert accepts(f'root ::= {expression} | "!" root', text) == bool(expected)
 
 
 def test_a_schema_holds_under_guidance(write):
@@ -106,7 +108,6 @@ def test_a_schema_holds_under_guidance(write):
         {"grammar": 'root ::= "a'},
         {"grammar": r'root ::= "\q"'},
         {"grammar": r'root ::= "\ud800"'},
-        {"grammar": 'root ::= "a"\nroot ::= "b"'},
         {"json_schema": {"type": "nonsense"}},
         {"ignore_eos": True, "grammar": 'root ::= "a"'},
     ],

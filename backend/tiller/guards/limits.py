@@ -28,6 +28,8 @@ MAX_GRAMMAR_BYTES = 256 * KIB
 MAX_GRAMMAR_DEPTH = 64
 # llguidance follows rules and references on the native stack, which about 1,500 levels fill.
 MAX_GRAMMAR_REACH = 1000
+# Its memory grows with the square of a regular expression's optional parts.
+MAX_GRAMMAR_SYMBOLS = 10_000
 MAX_SCHEMA_OBJECTS = 2000
 
 # Completions that may wait for a slot.

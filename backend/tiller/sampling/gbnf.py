@@ -1,14 +1,16 @@
 """GBNF, rewritten in the Lark dialect that llguidance reads.
 
 llguidance splits text into lexemes greedily and never takes one back, whereas GBNF is defined on
-characters: `word "s"` would never see its "s". So as much as can be is made one lexeme, which is a
-regular expression and exact. That is all of a grammar in which no rule reaches itself.
+characters: `word "s"` would never see its "s". So a small grammar without recursion becomes one
+lexeme, a regular expression, and in any other every character is a lexeme. Both are exact; the
+first is faster.
 """
 
 import json
 import re
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 
 from tiller.guards import limits
@@ -33,62 +35,105 @@ class GbnfError(ValueError):
     """The message completes "The grammar ..."."""
 
 
-@dataclass
-class _Rule:
-    """A named rule, or a group in parentheses, since Lark allows little nesting."""
+@dataclass(frozen=True)
+class _Use:
+    name: str
 
-    owner: str
-    """The named rule that it is, or is in."""
-    parts: list[str] = field(default_factory=list)
-    """Lark's text, but other rules by their names after an `@`."""
 
-    @property
-    def uses(self) -> set[str]:
-        return {part[1:] for part in self.parts if part.startswith("@")}
+@dataclass(frozen=True)
+class _Literal:
+    text: str
+
+
+# A rule's body. Plain strings are Lark's text already.
+_Parts = list[str | _Use | _Literal]
 
 
 def to_lark(text: str) -> str:
     rules = _read(text.removeprefix("\ufeff"))
-    uses = {name: rule.uses for name, rule in rules.items()}
+    uses = {
+        name: {part.name for part in parts if isinstance(part, _Use)}
+        for name, parts in rules.items()
+    }
     if missing := {"root"}.union(*uses.values()) - rules.keys():
         raise GbnfError(f"has no rule named {min(missing)[:80]}")
     reach = _reach(uses)
-    # In Lark, capitals make a lexeme.
-    names = {
-        f"@{name}": f"{'R' if rule.owner in reach else 'r'}{number}"
-        for number, (name, rule) in enumerate(rules.items())
-    }
     recursive = len(rules) - len(reach)
     if recursive + max(reach.values(), default=0) > limits.MAX_GRAMMAR_REACH:
         raise GbnfError(f"has rules that lead more than {limits.MAX_GRAMMAR_REACH} levels deep")
-    lines = [
-        f"{names[f'@{name}']}: {' '.join(names.get(part, part) for part in rule.parts)}"
-        for name, rule in rules.items()
-    ]
-    return "\n".join(["%llguidance {}", f"start: {names['@root']}", *lines, ""])
+    one_lexeme = "root" in reach and _expanded_size(rules, reach) <= limits.MAX_GRAMMAR_SYMBOLS
+    if not one_lexeme:
+        _check_symbols(sum(_symbols_in(part) for parts in rules.values() for part in parts))
+    # In Lark, capitals make a lexeme.
+    names = {
+        name: f"{'R' if one_lexeme else 'r'}{number}"
+        for number, name in enumerate(reach if one_lexeme else rules)
+    }
+
+    def written(part: str | _Use | _Literal) -> str:
+        match part:
+            case _Use(name):
+                return names[name]
+            case _Literal(text) if one_lexeme or len(text) < 2:
+                return _quoted(text)
+            case _Literal(text):
+                return f"({' '.join(map(_quoted, text))})"
+        return str(part)
+
+    lines = [f"{new}: {' '.join(map(written, rules[name]))}" for name, new in names.items()]
+    return "\n".join(["%llguidance {}", f"start: {names['root']}", *lines, ""])
 
 
-def _read(text: str) -> dict[str, _Rule]:
-    rules: dict[str, _Rule] = {}
-    opened: list[_Rule] = []
+def _expanded_size(rules: dict[str, _Parts], order: Iterable[str]) -> int:
+    """The symbols of `root` with every rule written out. In `order`, a rule follows its parts."""
+    sizes: dict[str, int] = {}
+    for name in order:
+        sizes[name] = sum(
+            sizes[part.name] if isinstance(part, _Use) else min(1, _symbols_in(part))
+            for part in rules[name]
+        )
+    return sizes["root"]
+
+
+def _symbols_in(part: str | _Use | _Literal) -> int:
+    """How many symbols a part is when every character is one. A set is written `/[...]/`."""
+    if isinstance(part, _Literal):
+        return max(1, len(part.text))
+    return isinstance(part, _Use) or part.startswith("/")
+
+
+def _check_symbols(count: int) -> None:
+    if count > limits.MAX_GRAMMAR_SYMBOLS:
+        raise GbnfError(f"has more than {limits.MAX_GRAMMAR_SYMBOLS} symbols")
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+
+
+def _read(text: str) -> dict[str, _Parts]:
+    """Each group in parentheses becomes a rule too, since Lark allows little nesting."""
+    rules: dict[str, _Parts] = {}
+    opened: list[_Parts] = []
+    symbols = 0
     for lexeme in _LEXEME.finditer(text):
         kind, value = lexeme.lastgroup, lexeme[lexeme.lastgroup or 0]
+        symbols += kind in ("head", "open", "name", "literal", "set") or value == "."
+        _check_symbols(symbols)
         if kind == "head" and len(opened) <= 1:
-            if value in rules:
-                raise GbnfError(f"has two rules named {value[:80]}")
-            rules[value] = _Rule(value)
+            # As in llama.cpp, a later rule of the same name wins.
+            rules[value] = []
             opened = [rules[value]]
         elif kind == "open" and opened:
             if len(opened) > limits.MAX_GRAMMAR_DEPTH:
                 raise GbnfError(f"is nested deeper than {limits.MAX_GRAMMAR_DEPTH} levels")
             name = f"({lexeme.start()}"
-            rules[name] = _Rule(opened[0].owner)
-            opened[-1].parts.append(f"@{name}")
-            opened.append(rules[name])
+            opened[-1].append(_Use(name))
+            opened.append(rules.setdefault(name, []))
         elif kind == "close" and len(opened) > 1:
             opened.pop()
         elif kind in ("name", "literal", "set", "sign") and opened:
-            opened[-1].parts.append(_translated(kind, value))
+            opened[-1].append(_translated(kind, value))
         elif kind != "skipped":
             line = text.count("\n", 0, lexeme.start()) + 1
             raise GbnfError(f"does not parse: unexpected {lexeme[0][:80]!r} in line {line}")
@@ -97,13 +142,13 @@ def _read(text: str) -> dict[str, _Rule]:
     return rules
 
 
-def _translated(kind: str, value: str) -> str:
+def _translated(kind: str, value: str) -> str | _Use | _Literal:
     match kind:
         case "name":
-            return f"@{value}"
+            return _Use(value)
         case "literal":
             characters = map(_character, re.findall(_CHARACTER, value, re.DOTALL))
-            return json.dumps("".join(characters), ensure_ascii=False).replace("\x7f", r"\u007f")
+            return _Literal("".join(characters))
         case "set":
             ranges = re.findall(
                 f"({_CHARACTER})(?:-({_CHARACTER}))?", value.removeprefix("^"), re.DOTALL

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
-from llguidance import LLMatcher
+from llguidance import LLMatcher, LLParserLimits
 from pydantic_core import to_json
 
 from tiller.guards import limits
@@ -15,6 +15,8 @@ from tiller.settings import GenerationSettings, SettingError
 
 # As in llama-server: bounded, so that a model cannot indent for ever.
 _JSON_WHITESPACE = r"( |\n{1,2}[ \t]{0,20})"
+# Its defaults are for lexemes of words, and a recursive GBNF grammar has one for each character.
+_BUDGET = LLParserLimits(max_items_in_row=20_000, step_max_items=1_000_000)
 _LONGEST_REASON = 300
 
 
@@ -22,7 +24,7 @@ class Grammar:
     def __init__(self, field: str, source: str, vocabulary: Vocabulary) -> None:
         self._field = field
         self._size = vocabulary.size
-        self._matcher = LLMatcher(vocabulary.grammar_tokenizer, source, log_level=0)
+        self._matcher = LLMatcher(vocabulary.grammar_tokenizer, source, log_level=0, limits=_BUDGET)
         self._allowed = self._next_mask()
 
     @classmethod
@@ -76,13 +78,22 @@ def _containers(value: Any, depth: int = 1) -> Iterator[tuple[Any, int]]:
             yield from _containers(child, depth + 1)
 
 
+def _patterns(schema: dict[str, Any]) -> Iterator[str]:
+    if isinstance(pattern := schema.get("pattern"), str):
+        yield pattern
+    if isinstance(named := schema.get("patternProperties"), dict):
+        yield from named
+
+
 def _check_shape(schema: dict[str, Any]) -> None:
     containers = list(_containers(schema))
     objects = [(value, depth) for value, depth in containers if isinstance(value, dict)]
     deepest = max(depth for _, depth in containers)
     # No path follows a reference twice, and each adds at most the depth at which it stands.
     reach = deepest + sum(depth for value, depth in objects if "$ref" in value)
+    patterns = [pattern for value, _ in objects for pattern in _patterns(value)]
     for amount, limit, what in (
+        (sum(map(len, patterns)), limits.MAX_GRAMMAR_SYMBOLS, "characters in patterns"),
         (deepest, limits.MAX_GRAMMAR_DEPTH, "levels of nesting"),
         (len(objects), limits.MAX_SCHEMA_OBJECTS, "objects"),
         (reach, limits.MAX_GRAMMAR_REACH, "levels of nesting, summed over every $ref"),
