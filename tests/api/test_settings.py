@@ -1,10 +1,13 @@
 """No setting is accepted and then ignored. tests/sampling checks what each one computes."""
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.api.helpers import complete, post
 from tests.support.tiny_models import EOS
 from tiller.settings import declarations
+from tiller.settings.values import SAMPLER_LETTERS
 
 NEWLINE = 3 + ord("\n")
 OPEN = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "seed": 5, "n_predict": 40}
@@ -89,3 +92,37 @@ def test_an_uncached_request_repeats_exactly_and_reuses_nothing(api):
     fresh = [complete(api, **body) for _ in range(3)]
     assert cached["timings"]["cache_n"] > 0
     assert {(a["content"], a["timings"]["cache_n"]) for a in fresh} == {(fresh[0]["content"], 0)}
+
+
+def extremes(declaration):
+    if declaration.type == "boolean":
+        return st.booleans()
+    low, high = declaration.minimum, declaration.maximum
+    near = [1, 2] if declaration.type == "integer" else [1e-38, 1e-4, 0.5, 1, 1.001]
+    return st.sampled_from([low, high, *(value for value in [0, *near] if low <= value <= high)])
+
+
+EXTREMES = st.fixed_dictionaries(
+    {"samplers": st.lists(st.sampled_from(list(SAMPLER_LETTERS.values())), max_size=12)},
+    optional={
+        name: extremes(declaration)
+        for name, declaration in declarations().items()
+        if declaration.type in ("boolean", "integer", "number")
+        and name not in ("n_predict", "stream", "ignore_eos")
+    }
+    | {
+        "logit_bias": st.sampled_from([[[300, 1e300]], [[300, -1e300], [301, False]]]),
+        "grammar": st.sampled_from(['root ::= "a"+', "root ::= .*"]),
+    },
+)
+
+
+def test_no_mix_of_extreme_values_fails_or_aborts_the_server(api):
+    @settings(max_examples=150)
+    @given(EXTREMES)
+    def check(fields):
+        answer = post(api, "/completion", {"prompt": "a a a a", "n_predict": 6, **fields})
+        for entry in answer.get("completion_probabilities", []):
+            assert all(0 <= rival["prob"] <= 1.001 for rival in entry["probs"])
+
+    check()
