@@ -4,6 +4,9 @@ Every answer is compared with the one that the same request got on an idle serve
 from another request, or a cache cell of one, shows as a mismatch. The model is tiny, which
 leaves the server itself as the load, and its cache is in float32, so that batching does not
 change which token wins.
+
+A reply that outgrows its context is compared up to that point. From there the engine either moves
+the cached cells or, when they are shared or were evicted, reads the text again; the two differ.
 """
 
 import argparse
@@ -14,6 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -37,6 +41,11 @@ class Case:
     path: str
     body: dict[str, Any]
     answer: str = ""
+    # The context is full at the end of `answer`, and the reply goes on.
+    shifts: bool = False
+
+    def comparable(self, text: str) -> str:
+        return text[: len(self.answer)] if self.shifts else text
 
 
 @dataclass
@@ -90,13 +99,27 @@ async def ask(client: httpx.AsyncClient, case: Case, stream: bool, leave_after: 
         return "".join(pieces)
 
 
+async def learn_answer(client: httpx.AsyncClient, case: Case) -> None:
+    async def alone(**changes: bool) -> str:
+        body = case.body | {"cache_prompt": False} | changes
+        return await ask(client, Case(case.path, body), stream=False)
+
+    case.answer = await alone()
+    if case.path != "/completion":
+        return
+    # A prompt that is too long from the start is refused here; it is cut, and never shifted.
+    with suppress(httpx.HTTPStatusError):
+        unshifted = await alone(context_shift=False)
+        case.answer, case.shifts = unshifted, unshifted != case.answer
+
+
 async def attempt(client: httpx.AsyncClient, case: Case, dice: random.Random, cancel: bool) -> str:
     if not cancel:
         answer = await ask(client, case, stream=dice.random() < 0.5)
-        return "answered" if answer == case.answer else "MISMATCH"
+        return "answered" if case.comparable(answer) == case.answer else "MISMATCH"
     if dice.random() < 0.5:
         start = await ask(client, case, stream=True, leave_after=dice.randint(0, 6))
-        return "left in mid-reply" if case.answer.startswith(start) else "MISMATCH"
+        return "left in mid-reply" if case.answer.startswith(case.comparable(start)) else "MISMATCH"
     # The request is sent, and the connection closed before any answer.
     body = json.dumps(case.body).encode()
     _, connection = await asyncio.open_connection(client.base_url.host, client.base_url.port)
@@ -117,9 +140,9 @@ async def soak(server: Server, clients: int, requests: int) -> Tally:
     cases = [make_case(dice) for _ in range(min(CASES, requests))]
     async with httpx.AsyncClient(base_url=server.url, timeout=120, trust_env=False) as client:
         for case in cases:
-            alone = Case(case.path, case.body | {"cache_prompt": False})
-            case.answer = await ask(client, alone, stream=False)
-    print(f"{len(cases)} kinds of request, with {len({c.answer for c in cases})} different answers")
+            await learn_answer(client, case)
+    answers, shifting = {case.answer for case in cases}, sum(case.shifts for case in cases)
+    print(f"{len(cases)} kinds of request, {len(answers)} different answers, {shifting} that shift")
 
     cancelled = set(dice.sample(range(requests), round(requests * CANCELLED_SHARE)))
     numbers = iter(range(requests))
