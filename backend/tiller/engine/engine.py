@@ -59,6 +59,7 @@ class Engine:
             sequences=sequences,
             outputs=sequences + _SPARE_OUTPUTS,
         )
+        self.cache_size = context.cells
         self._intake = Intake(self.vocabulary, self.n_ctx, context.cells, context.can_rewind)
         self._scheduler = Scheduler(
             context,
