@@ -81,6 +81,7 @@ def test_limits_count_over_a_whole_archive(monkeypatch, limit, words):
     ("limit", "room_for_one"),
     [
         ("MAX_IMPORT_BYTES", 200),
+        ("MAX_IMPORT_FILES", 1),
         ("MAX_UNPACKED_BYTES", 20),
         ("MAX_IMPORT_VALUES", 1),
         ("MAX_IMPORT_MESSAGES", 1),

@@ -28,11 +28,13 @@ def is_zip(data: bytes) -> bool:
     return data.startswith(b"PK")
 
 
+def count_entries(data: bytes) -> int:
+    """Counted in the raw bytes, since opening an archive builds an object for every entry."""
+    return data.count(_ZIP_ENTRY_MARK)
+
+
 def unzip(data: bytes, unpacked_so_far: int) -> Iterator[tuple[str, bytes]]:
     """Yield the name and the content of each JSON file in the archive."""
-    # Counted in the raw bytes, since opening the archive builds an object for every entry.
-    if data.count(_ZIP_ENTRY_MARK) > limits.MAX_IMPORT_FILES:
-        raise ExchangeError(f"The ZIP is over the limit of {limits.MAX_IMPORT_FILES:,} files.")
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
         entries = [entry for entry in archive.infolist() if _is_json_file(entry.filename)]

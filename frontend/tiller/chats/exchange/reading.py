@@ -6,7 +6,14 @@ from typing import Any
 
 from tiller.chats.exchange import chatgpt, llama_ui, native, open_webui, sharegpt, sillytavern
 from tiller.chats.exchange.errors import ExchangeError, located
-from tiller.chats.exchange.files import Record, count_values, is_zip, read_records, unzip
+from tiller.chats.exchange.files import (
+    Record,
+    count_entries,
+    count_values,
+    is_zip,
+    read_records,
+    unzip,
+)
 from tiller.chats.exchange.tree import check_message_count
 from tiller.chats.records import Chat
 from tiller.guards import limits
@@ -40,13 +47,18 @@ class _Reading:
 
     def __init__(self) -> None:
         self.chats: list[Chat] = []
-        self._uploaded = self._unpacked = self._values = self._messages = 0
+        self._uploaded = self._entries = self._unpacked = self._values = self._messages = 0
 
     def add_upload(self, data: bytes) -> None:
         self._uploaded += len(data)
         if self._uploaded > limits.MAX_IMPORT_BYTES:
             limit = limits.MAX_IMPORT_BYTES // limits.MIB
             raise ExchangeError(f"The import is over the limit of {limit} MiB.")
+        self._entries += count_entries(data)
+        if self._entries > limits.MAX_IMPORT_FILES:
+            raise ExchangeError(
+                f"The import is over the limit of {limits.MAX_IMPORT_FILES:,} files."
+            )
         earlier = len(self.chats)
         for member, content in unzip(data, self._unpacked) if is_zip(data) else [("", data)]:
             with located(member):
