@@ -94,6 +94,15 @@ def test_fitting_reports_its_cut_or_refuses(api):
     assert error["type"] == "exceed_context_size_error"
 
 
+def test_a_fitted_chat_fits_the_cache_with_all_its_branches(api):
+    turn = [{"role": "user", "content": "x" * 20}, {"role": "assistant", "content": "y"}]
+    rows = [{"prompt": name, "weight": 1} for name in ("a", "b", "c")]
+    body = {"messages": turn * 8 + HELLO, "fit": True, "cfg_prompts": rows, **GREEDY}
+    assert post(api, "/apply-template", body | {"cfg_prompts": []})["first_message"] == 0
+    assert post(api, "/v1/chat/completions", body)["usage"]["completion_tokens"] == 16
+    error_of(api.client.post("/v1/chat/completions", json=body | {"fit": False}), 400)
+
+
 def test_metrics_count_the_work(api):
     names = ("prompt_tokens_total", "tokens_predicted_total")
     before = [metric(api, name) for name in names]

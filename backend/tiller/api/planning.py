@@ -8,7 +8,7 @@ from typing import Any
 from tiller.api.bodies import ConversationBody, GenerationBody, PromptBody
 from tiller.api.service import Service
 from tiller.api.sizes import several_prompts
-from tiller.engine import Request
+from tiller.engine import Engine, Request
 from tiller.prompts import Branches, Conversation, Format, PromptError
 from tiller.settings import GenerationSettings, Prompt, SettingError, parse_settings
 
@@ -82,8 +82,14 @@ def chat_branches(
         format,
         settings,
         first_message=body.first_message,
-        fit_to=service.engine.n_ctx if body.fit else None,
+        fit_to=_room_for_each_branch(service.engine, settings) if body.fit else None,
     )
+
+
+def _room_for_each_branch(engine: Engine, settings: GenerationSettings) -> int:
+    """The cache holds two branches at full length, and more only by --cache-size."""
+    branches = 1 + (settings.cfg_scale != 1) + sum(bool(row.weight) for row in settings.cfg_prompts)
+    return min(engine.n_ctx, engine.cache_size // branches)
 
 
 def copies(requests: list[Request], body: GenerationBody, owner: str) -> list[Request]:
