@@ -1,0 +1,69 @@
+"""What a streamed update costs as a reply grows: python -m bench.chat_updates
+
+An update is five more tokens, rendered and compared with the page by the code that serves the
+event stream. Each figure is the mean over the 2,000 characters that lead up to a length.
+"""
+
+import re
+import tempfile
+import time
+from contextlib import closing
+from pathlib import Path
+from statistics import mean
+from unittest.mock import Mock
+
+from tests.web.scripted import token
+from tiller.chats.database import Database
+from tiller.chats.records import Steering
+from tiller.chats.store import new_chat_id
+from tiller.chats.tree import Tree, draft
+from tiller.web.backend import Caller
+from tiller.web.details import Details
+from tiller.web.prompting import Plan
+from tiller.web.rendering import Renderer
+from tiller.web.replies import Reply
+from tiller.web.thread import Threads
+from tiller.web.watching import Watcher
+
+LENGTHS = (2000, 10_000, 50_000)
+TOKENS_PER_UPDATE = 5
+PARAGRAPH = "The tide turned at **noon**, and we stood out to sea under plain sail. " * 4 + "\n\n"
+KINDS = {
+    "Paragraphs": (PARAGRAPH * 200, False),
+    "One code block": ("```python\n" + "heading = steer(wind, 42)  # close-hauled\n" * 1300, False),
+    "Tinted": (PARAGRAPH * 200, True),
+}
+
+
+def updates(database: Database, text: str, tint: bool) -> list[tuple[int, float, int]]:
+    """For each update: the reply's length, the seconds taken and the bytes sent."""
+    tree, message = Tree(database, "", new_chat_id()), draft("assistant", "", status="running")
+    [node] = tree.add(None, [message], after=draft("user", "Go on"), begin_with=Steering())
+    reply = Reply(tree, node.id, Plan(message, Details(), {}, Caller("", "")))
+    replies = Mock(of=lambda _: {node.id: reply})
+    watcher = Watcher(Threads(replies), Renderer(""), tree, None, tint)
+    watcher.whole()
+    measured = []
+    for number, word in enumerate(re.findall(r"\s*\S+", text), 1):
+        reply.take({"content": word, "cfg_trace": [token(word)]})
+        if number % TOKENS_PER_UPDATE == 0:
+            start = time.thread_time()
+            update = watcher.growth()
+            measured.append((len(reply.content), time.thread_time() - start, len(update.encode())))
+    return measured
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, closing(Database(Path(folder, "db"))) as database:
+        print(f"{'Characters so far':18}" + "".join(f"{length:>20,}" for length in LENGTHS))
+        for kind, (text, tint) in KINDS.items():
+            measured, row = updates(database, text, tint), f"{kind:18}"
+            for length in LENGTHS:
+                near = [each for each in measured if length - 2000 < each[0] <= length]
+                _, seconds, size = map(mean, zip(*near, strict=True))
+                row += f"{1000 * seconds:>9.2f} ms {size / 1000:>4.1f} kB"
+            print(row)
+
+
+if __name__ == "__main__":
+    main()
