@@ -49,24 +49,25 @@ def test_tab_reaches_every_action_and_shows_where_it_is(chat):
     chat.page.get_by_role("link", name="Skip to the page").focus()
     describe = """() => {
         const element = document.activeElement;
-        const framed = getComputedStyle(element.closest("#composer:has(#message:focus)") ?? element);
+        const framed = element.id === "message" ? element.form : element;
+        const visible = element.checkVisibility({opacityProperty: true});
         const name = element.ariaLabel ?? (element.labels?.[0] ?? element).textContent;
-        return [name.trim(), framed.outlineStyle != "none" && element.checkVisibility({opacityProperty: true})];
-    }"""  # noqa: E501
-    reached = {}
+        return [name.trim(), visible && getComputedStyle(framed).outlineStyle !== "none"];
+    }"""
+    reached = []
     while "Constraints" not in reached and len(reached) < 80:
         chat.page.keyboard.press("Tab")
         name, marked = chat.page.evaluate(describe)
         assert marked, name
-        reached[name] = marked
+        reached.append(name)
     actions = "Pin Delete Notebook Theme Tint Copy Edit Regenerate Continue Compare Sweep Message"
     assert {*actions.split(), "Send", "Presets", "Guidance scale", "Guard"} <= set(reached)
 
 
 def test_enter_that_confirms_a_composed_word_sends_nothing(chat):
-    posted = []
+    methods = []
     chat.ask("Hello")
-    chat.page.on("request", lambda request: posted.append(request.url.rpartition("/")[2]))
+    chat.page.on("request", lambda request: methods.append(request.method))
     session = chat.page.context.new_cdp_session(chat.page)
 
     def confirm_in(field):
@@ -85,7 +86,7 @@ def test_enter_that_confirms_a_composed_word_sends_nothing(chat):
     confirm_in(chat.field("The reply’s first words"))
     chat.button("Presets").click()
     confirm_in(chat.field("Save the current steering as"))
-    assert posted == ["presets"]
+    assert "POST" not in methods
     chat.button("Close", chat.dialog).click()
     chat.message.press("Enter")
     expect(chat.questions).to_have_text(["Hello", "日本語"])

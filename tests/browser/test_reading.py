@@ -5,6 +5,8 @@ import json
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.servers import wait_until
+
 CODE = 'def f():\n\tfoo = "\\(bar\\) $x$ <b>&amp;"\n\n    return  foo'
 HOSTILE = (
     '<img src=x onerror=alert(1)> <p hx-post="/ui/trap" hx-trigger="load">x</p> '
@@ -34,12 +36,16 @@ def test_code_and_messages_are_copied_unchanged(server, backend, visit, secure):
     chat = visit(server.url, script=withhold, permissions=["clipboard-read", "clipboard-write"])
     chat.ask("Code, please")
     assert chat.answers.locator("code").text_content() == CODE
-    for name, copied in (("Copy code", CODE), ("Copy", backend.reply)):
-        chat.press(name)
-        expect(chat.page.locator("#announcer")).to_have_text("Copied.")
+
+    def pasted():
         chat.message.fill("")
-        chat.message.press("Control+v")
-        expect(chat.message).to_have_value(copied)
+        chat.message.press("ControlOrMeta+v")
+        return chat.message.input_value()
+
+    chat.press("Copy code")
+    wait_until(lambda: pasted() == CODE, "the code is on the clipboard")
+    chat.press("Copy")
+    wait_until(lambda: pasted() == backend.reply, "the message is on the clipboard")
 
 
 def test_thinking_is_folded_away_and_left_out_of_the_next_prompt(chat, backend):

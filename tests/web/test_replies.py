@@ -4,8 +4,10 @@ import re
 
 import pytest
 
-from tests.web.scripted import ChatClient
+from tests.support.tiny_models import EOS
+from tests.web.scripted import ChatClient, token
 from tests.web.seeding import conversation, store
+from tiller.web import visit
 
 TEMPLATES = ["model", "alpaca", "llama2", "vicuna", "chatml", "llama3", "mistral", "gemma"]
 
@@ -40,6 +42,25 @@ def test_the_stream_tells_proxies_not_to_buffer_it(client):
         assert next(response.iter_lines()).startswith("data:")
 
 
+def test_a_silent_stream_is_kept_alive(client, backend, monkeypatch):
+    monkeypatch.setattr(visit, "PING_SECONDS", 0.05)
+    backend.hold()
+    with client.stream("GET", f"{client.begin()}/events") as response:
+        assert any(line.startswith(": ping") for line in response.iter_lines())
+
+
+def test_choosing_the_end_of_the_turn_ends_a_new_version_there(client, backend):
+    backend.hold()
+    address = client.begin()
+    last = token(" more")
+    last["before"].append({"id": EOS, "token": "</s>", "p_main": 0.01, "p_guided": 0.01})
+    backend.next().say("Enough", last).finish()
+    reply = client.settled(address)[-1]
+    client.act(f"{address}/messages/{reply['id']}/tokens/1/{EOS}").raise_for_status()
+    assert [each["content"] for each in client.settled(address)[1:]] == ["Enough more", "Enough"]
+    assert len(backend.completions) == 1
+
+
 def test_a_reply_is_saved_as_it_grows_and_at_shutdown(server, client, backend):
     backend.hold()
     address = client.begin()
@@ -58,6 +79,27 @@ def test_the_cut_stays_put_so_that_the_cache_is_reused(client, backend):
     replies = client.settled(address)[1::2]
     assert [reply["details"].get("first_depth") for reply in replies] == [None, 2, 2]
     assert backend.conversations[-1]["first_message"] == 2
+
+
+def test_compared_replies_see_the_same_turns(client):
+    address = client.begin("é" * 300)
+    client.settled(address)
+    client.act(f"{address}/messages", message="è" * 300)
+    reply = client.settled(address)[-1]
+    assert "first_depth" not in reply["details"]
+    client.act(f"{address}/messages/{reply['id']}/compare", cfg_negative_prompt="à" * 200)
+    assert [rival["details"]["first_depth"] for rival in client.settled(address)[-2:]] == [2, 2]
+
+
+def test_a_long_thread_is_fitted_to_the_cache_that_its_branches_share(tiny_server):
+    rows = {"cfg_prompts": "rows", "row_prompt": list("abc"), "row_weight": [1] * 3}
+    form = rows | {"row_mode": ["replace"] * 3, "n_predict": 2}
+    with ChatClient(tiny_server.url) as client:
+        address = client.begin("é" * 300, **form)
+        client.settled(address)
+        client.act(f"{address}/messages", message="è" * 300, **form).raise_for_status()
+        details = client.settled(address)[-1]["details"]
+    assert (details.get("error"), details["first_depth"], details["tokens"]) == (None, 2, 2)
 
 
 def test_a_question_without_a_reply_joins_the_next(client, backend):

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import from_json
+
 from tiller.chats.database import Database, NotFound
 from tiller.chats.records import Message, Role, Status, Steering
 from tiller.chats.store import insert_chat, owned_chat, title_from
@@ -124,9 +126,7 @@ class Tree:
             message = self._find(db, message_id)
             shown = db.execute(_ANCESTORS, (current_id, message.depth)).fetchone()
             if str(shown["id"]) != message.id:
-                current_id = db.execute(_NEWEST_DESCENDANT, (message.id, self.chat_id)).fetchone()[
-                    0
-                ]
+                [current_id] = db.execute(_NEWEST_DESCENDANT, (message.id, self.chat_id)).fetchone()
             self._show(db, current_id)
 
     def save_reply(
@@ -216,7 +216,8 @@ def read_trace(db: sqlite3.Connection, message_id: str) -> Trace:
     rows = db.execute(
         "SELECT entries FROM traces WHERE message_id = ? ORDER BY position", (message_id,)
     )
-    return [entry for row in rows for entry in json.loads(zlib.decompress(row["entries"]))]
+    # Traces are large, and this reads them faster than `json`.
+    return [entry for row in rows for entry in from_json(zlib.decompress(row["entries"]))]
 
 
 def _insert_trace(db: sqlite3.Connection, message_id: str, position: int, entries: Trace) -> None:

@@ -35,12 +35,12 @@ class Author:
         *,
         question: Message | None = None,
         steering: Steering | None = None,
-        seed: int | None = None,
+        rival: Details | None = None,
     ) -> Plan:
         """Plan a reply to a stored message, or to a `question` that is to follow it."""
         path = await to_thread(self.tree.path, parent_id) if parent_id else []
         thread = [*path, question] if question else path
-        return await self.prompter.plan(thread, steering or self.steering, opening, seed)
+        return await self.prompter.plan(thread, steering or self.steering, opening, rival)
 
     async def start(
         self, parent_id: str | None, plans: Sequence[Plan], question: Message | None = None

@@ -44,7 +44,7 @@ class Plan:
     end_markers: list[str] = field(default_factory=list)
 
 
-def draw_seed(settings: dict[str, Any]) -> int:
+def _draw_seed(settings: dict[str, Any]) -> int:
     """The chat draws a random seed itself, so that a reply that is cut short records it too."""
     seed = settings.get("seed")
     return seed if isinstance(seed, int) and seed >= 0 else secrets.randbelow(2**31)
@@ -58,19 +58,22 @@ class Prompter:
         self._caller = caller
 
     async def prompts(
-        self, thread: Sequence[Message], steering: Steering, prefill: str = ""
+        self, thread: Sequence[Message], steering: Steering, prefill: str = "", from_depth: int = 0
     ) -> tuple[Prompts, int]:
         """Every branch's prompt, fitted to the context, and the depth at which they start."""
         body, depths = self._conversation(thread, steering)
-        kept_from = self._last_cut(thread)
+        kept_from = max(from_depth, self._last_cut(thread))
         body["first_message"] = sum(depth < kept_from for depth in depths)
         prompts = await self._apply(body | {"fit": True}, prefill)
         return prompts, depths[prompts.first_message] if prompts.first_message else 0
 
     async def plan(
-        self, thread: Sequence[Message], steering: Steering, opening: Opening, seed: int | None
+        self, thread: Sequence[Message], steering: Steering, opening: Opening, rival: Details | None
     ) -> Plan:
-        prompts, first_depth = await self.prompts(thread, steering, opening.prefill(opening.text))
+        """A reply to be compared with a `rival` gets its seed, and sees no more of the thread."""
+        prompts, first_depth = await self.prompts(
+            thread, steering, opening.prefill(opening.text), rival.first_depth if rival else 0
+        )
         if opening.tokens:
             # Text would be tokenized afresh, perhaps not into the tokens that were chosen.
             body, _ = self._conversation(thread, steering)
@@ -84,7 +87,7 @@ class Prompter:
             template=self._label(steering.template),
             system_prompt=steering.system_prompt,
             settings=settings,
-            seed=draw_seed(settings) if seed is None else seed,
+            seed=rival.seed if rival else _draw_seed(settings),
             context={branch.label: len(branch.tokens + so_far) for branch in prompts.branches},
             n_ctx=prompts.n_ctx,
             first_depth=first_depth,

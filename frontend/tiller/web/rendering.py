@@ -1,6 +1,7 @@
 """Templates, static files and the addresses that pages use."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,22 +26,7 @@ def partial(target: str, html: str, swap: str = "innerHTML") -> str:
 class Renderer:
     def __init__(self, prefix: str) -> None:
         self.prefix = prefix
-        self._environment = Environment(
-            loader=FileSystemLoader(asset_folder("templates")),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            auto_reload=False,
-        )
-        version = _fingerprint(asset_folder("static"))
-        self._environment.globals |= {
-            "home": f"{prefix}/",
-            "ui": f"{prefix}/ui",
-            "static": lambda name: f"{prefix}/static/{name}?v={version}",
-            "spell": steering.spell,
-            "answer_of": answer_of,
-        }
+        self._environment = _environment(prefix)
 
     def page(self, template: str, /, **context: Any) -> str:
         return self._environment.get_template(template).render(context)
@@ -52,6 +38,30 @@ class Renderer:
     def notice(self, message: str) -> str:
         markup: Markup = self.macros("parts.html").notice(message)
         return partial(".notices", markup)
+
+
+@cache
+def _environment(prefix: str) -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(asset_folder("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    version = _fingerprint(asset_folder("static"))
+    environment.globals |= {
+        "home": f"{prefix}/",
+        "ui": f"{prefix}/ui",
+        "static": lambda name: f"{prefix}/static/{name}?v={version}",
+        "spell": steering.spell,
+        "answer_of": answer_of,
+    }
+    # Compiled now, so that the first visitor does not wait for it.
+    for name in environment.list_templates(extensions=["html"]):
+        environment.get_template(name)
+    return environment
 
 
 def _fingerprint(folder: Path) -> str:

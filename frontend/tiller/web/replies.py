@@ -130,8 +130,8 @@ class Replies:
     async def settle(self, chat_id: str) -> None:
         """Stop the chat's replies, and see that the database has all of their text."""
         await self.stop(chat_id)
-        for reply in self.of(chat_id).values():
-            raise StorageError(reply.unsaved)
+        if held := self._runs_of(chat_id):
+            raise StorageError(held[0].reply.unsaved)
 
     async def close(self) -> None:
         """Save every running reply as interrupted."""

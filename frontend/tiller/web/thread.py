@@ -9,11 +9,11 @@ from markupsafe import Markup
 
 from tiller.chats.tree import Node, Tree
 from tiller.web import markdown
-from tiller.web.details import Details, split_traced
+from tiller.web.details import Details
 from tiller.web.growing import Blocks, GrowingMarkdown
 from tiller.web.replies import Replies, Reply
 from tiller.web.thinking import split_thinking
-from tiller.web.tint import GrowingTint
+from tiller.web.tint import GrowingTint, tinted
 
 TURNS_PER_PAGE = 30
 
@@ -119,7 +119,7 @@ class Threads:
         if node.role != "assistant":
             return Bubble(node, details, {})
         if tint and details.tokens:
-            blocks = _tinted(_Stored(tree.chat_id, node.id, node.content, details.guided, tree))
+            blocks = _tint_of(_Stored(tree.chat_id, node.id, node.content, details.guided, tree))
             return Bubble(node, details, {"tokens": blocks})
         texts = split_thinking(node.content)
         return Bubble(node, details, {part: _rendered(text) for part, text in texts.items()})
@@ -135,10 +135,8 @@ class _Stored:
 
 
 @lru_cache(maxsize=4 * TURNS_PER_PAGE)
-def _tinted(reply: _Stored) -> Blocks:
-    trace = reply.tree.trace(reply.message_id)
-    given_words, tokens = split_traced(reply.content, trace)
-    return GrowingTint(given_words, reply.guided).blocks(trace if tokens else [])
+def _tint_of(reply: _Stored) -> Blocks:
+    return tinted(reply.content, reply.tree.trace(reply.message_id), reply.guided)
 
 
 @lru_cache(maxsize=16 * TURNS_PER_PAGE)

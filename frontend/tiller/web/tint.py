@@ -1,9 +1,10 @@
 """A reply as its tokens, each marked by how far guidance moved it or how likely it was."""
 
-from markupsafe import Markup
+from markupsafe import Markup, escape
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from tiller.chats.tree import Trace
-from tiller.web.details import Token, tokens_of
+from tiller.web.details import Probability
 from tiller.web.growing import Blocks
 
 TOKENS_PER_BLOCK = 32
@@ -14,7 +15,19 @@ LOWERED = 0.8
 UNLIKELY = ((0.05, "strong"), (0.2, "medium"), (0.5, "slight"))
 
 
-def shade(token: Token, guided_reply: bool) -> str:
+class Shaded(BaseModel):
+    """What Tint reads of a token. Checking its alternatives too would slow a page down."""
+
+    content: str
+    p_main: Probability
+    p_guided: Probability
+    chosen: bool = False
+
+
+_SHADED = TypeAdapter(list[Shaded])
+
+
+def shade(token: Shaded, guided_reply: bool) -> str:
     if token.chosen:
         return "chosen"
     if not guided_reply:
@@ -38,11 +51,25 @@ class GrowingTint:
         return Blocks([*self._settled, self._next_block(trace)], len(self._settled))
 
     def _next_block(self, trace: Trace) -> Markup:
-        tokens = tokens_of(trace[self._done : self._done + TOKENS_PER_BLOCK])
-        return Markup("").join(
+        tokens = _read(trace[self._done : self._done + TOKENS_PER_BLOCK])
+        spans = (
             # One stop for the Tab key in each reply; the arrow keys reach the other tokens.
-            Markup('<span data-token="{}" class="{}" tabindex="{}">{}</span>').format(
-                position, shade(token, self._guided), -1 if position else 0, token.content
-            )
+            f'<span data-token="{position}" class="{shade(token, self._guided)}"'
+            f' tabindex="{-1 if position else 0}">{escape(token.content)}</span>'
             for position, token in enumerate(tokens, self._done)
         )
+        return Markup("".join(spans))
+
+
+def tinted(content: str, trace: Trace, guided: bool) -> Blocks:
+    """A whole reply. A trace that does not spell the end of its text is left out."""
+    traced = "".join(token.content for token in _read(trace))
+    fits = traced and content.endswith(traced)
+    return GrowingTint(content.removesuffix(traced), guided).blocks(trace if fits else [])
+
+
+def _read(trace: Trace) -> list[Shaded]:
+    try:
+        return _SHADED.validate_python(trace)
+    except ValidationError:
+        return []

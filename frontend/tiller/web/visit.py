@@ -22,6 +22,9 @@ from tiller.web.replies import Replies
 from tiller.web.steering import Fields
 from tiller.web.thread import Threads
 
+# Well under the minute after which proxies commonly drop a silent connection.
+PING_SECONDS = 15
+
 
 @dataclass(frozen=True)
 class Site:
@@ -94,4 +97,5 @@ def respond(*pieces: str, status: int = 200, **htmx_headers: str) -> HTMLRespons
 
 def event_stream(events: AsyncIterator[Any]) -> EventSourceResponse:
     """Server-sent events, with pings and the headers that keep proxies from buffering them."""
-    return EventSourceResponse(events, sep="\n", headers={"Cache-Control": "no-cache, no-store"})
+    headers = {"Cache-Control": "no-cache, no-store"}
+    return EventSourceResponse(events, sep="\n", headers=headers, ping=PING_SECONDS)

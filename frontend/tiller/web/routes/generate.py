@@ -11,7 +11,7 @@ from tiller.chats.tree import Node, draft
 from tiller.web.author import Author, authoring
 from tiller.web.details import Details
 from tiller.web.errors import Refusal
-from tiller.web.prompting import Opening, draw_seed
+from tiller.web.prompting import Opening, Plan
 from tiller.web.routes.chats import list_update
 from tiller.web.routes.pages import chat_page
 from tiller.web.steering import Fields, effective, read_steering, rows_of, suggested, with_settings
@@ -124,13 +124,14 @@ Variant = tuple[str, dict[str, Any], dict[str, Any]]
 
 async def _side_by_side(author: Author, message_id: str, variants: list[Variant]) -> None:
     reply = await _reply(author, message_id)
-    seed = draw_seed(effective(author.steering, author.props))
-    plans = []
-    for label, settings, adopt in variants:
+    plans: list[Plan] = []
+    # The last variant has the most branches, so it settles which old turns all must go without.
+    for label, settings, adopt in reversed(variants):
         steering = with_settings(author.steering, settings)
-        plan = await author.plan(reply.parent_id, steering=steering, seed=seed)
+        rival = plans[0].details if plans else None
+        plan = await author.plan(reply.parent_id, steering=steering, rival=rival)
         plan.details.label, plan.details.adopt = label, adopt
-        plans.append(plan)
+        plans.insert(0, plan)
     await author.start(reply.parent_id, plans)
 
 
