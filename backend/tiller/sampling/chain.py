@@ -24,12 +24,17 @@ class Chain:
         prompt: Sequence[int],
         n_ctx: int,
         seed: int,
+        spared: frozenset[int],
     ) -> None:
+        """`spared` tokens are exempt from the repetition penalties."""
         self._settings = settings
         self._vocabulary = vocabulary
         self._prompt = prompt
         self._n_ctx = n_ctx
         self._seed = seed
+        self._spared = spared
+        if not settings.penalize_nl and vocabulary.newline is not None:
+            self._spared |= {vocabulary.newline}
         self._temperature = settings.temperature if settings.temperature >= _COLDEST else 0.0
 
         order = settings.samplers
@@ -122,7 +127,7 @@ class Chain:
             native("penalties", self._vocabulary.size, window, *strengths),
             window,
             history,
-            spared=None if s.penalize_nl else self._vocabulary.newline,
+            self._spared,
         )
 
     def _dry(self) -> Penalty:

@@ -41,10 +41,12 @@ class Sampler:
         self._scratch = np.empty((2, vocabulary.size if settings.cfg_trace else 0), np.float32)
         self._end_tokens = vocabulary.end_tokens
         self.seed = settings.seed % _SEEDS if settings.seed >= 0 else secrets.randbelow(_SEEDS)
-        self.guidance = Guidance(settings, weights, sorted(vocabulary.end_tokens))
+        self.guidance = Guidance(settings, weights)
         self.summary = GuidanceSummary()
         self._grammar = Grammar.of(settings, vocabulary)
-        self._chain = Chain(settings, vocabulary, prompt, n_ctx, self.seed)
+        # A chat's prompt has just ended a turn, so a penalty would hold back the reply's end.
+        spared = vocabulary.end_tokens if self.guidance.guarded else frozenset()
+        self._chain = Chain(settings, vocabulary, prompt, n_ctx, self.seed, spared)
 
         biases: dict[int, float] = dict.fromkeys(vocabulary.suppressed_tokens, -np.inf)
         if settings.ignore_eos:
@@ -67,6 +69,7 @@ class Sampler:
         changed = is_guided and bool(guided.argmax() != rows[0].argmax())
 
         logits = guided.copy() if settings.n_probs or settings.cfg_trace else guided
+        self.guidance.steady(logits, rows[0])
         logits[self._biased] += self._biases
         if self._grammar:
             logits = np.where(self._grammar.allowed, logits, np.float32(-np.inf))
@@ -84,7 +87,7 @@ class Sampler:
         if token not in self._end_tokens:
             if is_guided:
                 self.summary.add(changed, trace)
-            self._accept(token)
+            self._accept(token, rows)
         return Choice(token, odds, trace)
 
     def _allowed(self, size: int) -> Mask | None:
@@ -94,8 +97,8 @@ class Sampler:
         allowed[self._banned] = False
         return allowed
 
-    def _accept(self, token: int) -> None:
-        self.guidance.accept(token)
+    def _accept(self, token: int, rows: Sequence[Logits]) -> None:
+        self.guidance.accept(token, rows)
         self._chain.accept(token)
         if self._grammar:
             self._grammar.accept(token)

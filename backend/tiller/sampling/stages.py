@@ -19,11 +19,15 @@ class Penalty:
     """A native sampler that only ever changes tokens of its window, and so sees only those."""
 
     def __init__(
-        self, native: NativeSampler, window: int, history: Sequence[int], spared: int | None = None
+        self,
+        native: NativeSampler,
+        window: int,
+        history: Sequence[int],
+        spared: frozenset[int] = frozenset(),
     ) -> None:
         self._native = native
         self._recent: deque[int] = deque(maxlen=window)
-        self._spared = -1 if spared is None else spared
+        self._spared = spared
         for token in history[-window:]:
             self.accept(token)
 
@@ -32,12 +36,12 @@ class Penalty:
         self._recent.append(token)
 
     def apply_to_row(self, logits: Logits) -> None:
-        ids = np.fromiter(set(self._recent) - {self._spared}, np.intp)
+        ids = np.fromiter(set(self._recent) - self._spared, np.intp)
         logits[ids] = self._penalised(ids, logits[ids])
 
     def apply(self, candidates: Candidates) -> None:
         rows = candidates.rows
-        affected = rows["id"] != self._spared
+        affected = ~np.isin(rows["id"], list(self._spared))
         rows["logit"][affected] = self._penalised(rows["id"][affected], rows["logit"][affected])
         candidates.native.sorted = False
 

@@ -70,7 +70,8 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         False,
         "boolean",
         "Guard",
-        "Keep guided replies right and finite: steer the opening, among plausible words only.",
+        "Keep guided replies right: steer only the opening, among plausible words, and sample "
+        "the start of the reply more steadily.",
     )
     cfg_prompts: WeightedPrompts = in_guidance(
         [],
@@ -83,7 +84,7 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         "number",
         "Plausibility cut-off",
         "Guide only among tokens at least this likely, relative to the best one, without "
-        "guidance. 0 is off.",
+        "guidance. 0 is off, or the guard's own.",
         minimum=0,
         maximum=1,
         slider=(0, 0.5, 0.01),
