@@ -122,6 +122,12 @@ def test_a_failed_reply_says_why_and_can_be_tried_again(chat, backend):
     expect(chat.answers).to_have_text(["Better."])
 
 
+def test_an_empty_reply_is_explained(chat, backend):
+    backend.reply = "\n"
+    chat.ask("Hello")
+    expect(chat.last).to_contain_text("ended its turn without a word")
+
+
 def test_the_page_outlasts_a_restart_of_the_chat(chat, server):
     chat.ask("Before")
     server.stop()

@@ -5,6 +5,7 @@ other, and every tab sees the same. Each event holds just what differs from what
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterator
 
 from markupsafe import Markup
@@ -18,7 +19,8 @@ from tiller.web.rendering import Renderer, partial
 from tiller.web.thread import Bubble, Thread, Threads
 
 # The browser often shares its cores with the model, so every update costs some speed.
-UPDATE_SECONDS = 0.2
+UPDATE_SECONDS = 0.3
+FIGURES_SECONDS = 1.0
 
 
 class Watcher:
@@ -33,7 +35,8 @@ class Watcher:
         self._thread = Thread(tree.chat_id, tint)
         self._start = start
         self._turns: list[Markup] | None = None
-        self._statuses: dict[str, Markup] = {}
+        # When each running reply's count and speed are next worth sending.
+        self._figures_due: dict[str, float] = {}
 
     def whole(self) -> str:
         """The updates after any kind of change."""
@@ -46,7 +49,7 @@ class Watcher:
         else:
             updates = list(self._turn_updates(self._turns, turns))
         self._turns = turns
-        self._statuses.clear()
+        self._figures_due.clear()
         updates.append(partial("#while-running", self._macro.stop(thread), "innerMorph"))
         updates.append(partial("#meter", self._macro.meter(thread), "innerMorph"))
         if was_running and not thread.running and thread.places:
@@ -69,11 +72,16 @@ class Watcher:
                 container = f"{part}-{bubble.message.id}"
                 updates += self._block_updates(container, bubble.parts[part], blocks)
             bubble.parts = parts
-            status = self._macro.status(bubble)
-            if status != self._statuses.get(bubble.message.id):
-                self._statuses[bubble.message.id] = status
-                updates.append(partial(f"#status-{bubble.message.id}", status, "innerMorph"))
+            updates += self._status_updates(bubble)
         return "".join(updates)
+
+    def _status_updates(self, bubble: Bubble) -> Iterator[str]:
+        message_id, now = bubble.message.id, time.monotonic()
+        if now < self._figures_due.get(message_id, now):
+            return
+        if bubble.live and bubble.live.generated:
+            self._figures_due[message_id] = now + FIGURES_SECONDS
+        yield partial(f"#status-{message_id}", self._macro.status(bubble), "innerMorph")
 
     def _running(self) -> list[Bubble]:
         return [b for place in self._thread.places for b in place.bubbles if b.running]
