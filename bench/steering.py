@@ -1,7 +1,7 @@
 """Does a reply take on the asked style, stay right, and end? Against a running server.
 
-tiller backend -hf HuggingFaceTB/SmolLM2-360M-Instruct -np 16 -c 1024
-python -m bench.steering --seeds 2 --plot docs/images/steering.png
+tiller backend -hf HuggingFaceTB/SmolLM2-360M-Instruct -np 24 -c 1024 --cache-size 4096
+python -m bench.steering --plot docs/images/steering.png
 """
 
 import argparse
@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.steering_cases import MAX_TOKENS, STYLES, Case, Verdict, cases
-from bench.steering_client import RECIPE_HELP, recipe_fields, replies, share
+from bench.steering_client import COLD, RECIPE_HELP, recipe_fields, replies, share
 
 UNGUIDED = "1"
 RESAMPLES = 5000
@@ -52,11 +52,12 @@ def print_tables(results: Results, asked: list[Case], seeds: int) -> None:
         print(f"| {recipe} | " + " | ".join(map(str, counts)) + " |")
 
     guarded = [recipe for recipe in results if recipe.startswith("guard")]
-    plain = [recipe for recipe in results if recipe not in (UNGUIDED, *guarded)]
+    plain = [recipe for recipe in results if recipe not in (UNGUIDED, COLD, *guarded)]
     best = max(plain, key=lambda recipe: sum(v.counts for v in results[recipe]), default=None)
     for recipe in guarded:
         print()
-        for quality, other in (("counts", UNGUIDED), ("counts", best), ("right", UNGUIDED)):
+        comparisons = [("counts", other) for other in (UNGUIDED, best, COLD)]
+        for quality, other in (*comparisons, ("right", UNGUIDED)):
             if other in results:
                 print(
                     f"{recipe} against {other}, {quality}:",
@@ -69,13 +70,20 @@ def plot(results: Results, path: Path) -> None:
 
     figure = Figure(figsize=(6.4, 4.2), layout="constrained")
     axes = figure.subplots()
-    for guarded, label, marker in ((False, "plain guidance", "o"), (True, "with the guard", "s")):
-        recipes = [r for r in results if r.startswith("guard") == guarded or r == UNGUIDED]
+    guarded = [recipe for recipe in results if recipe.startswith("guard")]
+    series = {
+        ("plain guidance", "o"): [r for r in results if r not in (COLD, *guarded)],
+        ("with the guard", "s"): guarded,
+        ("no guidance, low temperature", "^"): [r for r in results if r == COLD],
+    }
+    for (label, marker), recipes in series.items():
         style = [100 * np.mean([v.in_style for v in results[recipe]]) for recipe in recipes]
         right = [100 * np.mean([v.right for v in results[recipe]]) for recipe in recipes]
         axes.plot(style, right, marker=marker, label=label)
         for recipe, *point in zip(recipes, style, right, strict=True):
-            name = "none" if recipe == UNGUIDED else f"scale {recipe.removeprefix('guard:')}"
+            name = {UNGUIDED: "none", COLD: ""}.get(
+                recipe, f"scale {recipe.removeprefix('guard:')}"
+            )
             axes.annotate(name, point, xytext=(5, 6), textcoords="offset points")
     axes.set(xlabel="Replies in the asked style (%)", ylabel="Right answers (%)")
     axes.margins(0.15)
@@ -89,7 +97,10 @@ def main() -> None:
     parser.add_argument("--url", default="http://127.0.0.1:8080")
     parser.add_argument("--half", choices=["tune", "report"], default="report")
     parser.add_argument(
-        "--recipes", nargs="+", default=[UNGUIDED, "1.5", "2", "3", "guard:3"], help=RECIPE_HELP
+        "--recipes",
+        nargs="+",
+        default=[UNGUIDED, "1.5", "2", "3", "guard:3", COLD],
+        help=RECIPE_HELP,
     )
     parser.add_argument("--seeds", type=int, default=1, help="replies to each case")
     parser.add_argument("--replies", type=Path, help="write every reply here, as JSON lines")
