@@ -11,50 +11,63 @@ from tests.browser.driver import ChatPage, launch
 from tests.support.servers import Server
 
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
-WINDOW = {"viewport": {"width": 1280, "height": 720}, "device_scale_factor": 1.5}
+WINDOW = {"viewport": {"width": 1280, "height": 680}, "device_scale_factor": 1.5}
 PATIENCE = 600_000
 
 
 def photograph(chat: ChatPage, name: str, theme: str) -> None:
     chat.page.emulate_media(color_scheme=theme)
     chat.page.mouse.move(0, 400)
+    chat.page.locator("#steering").evaluate("panel => panel.scrollTop = 0")
     picture = Image.open(io.BytesIO(chat.page.screenshot())).convert("RGB")
     # A palette makes the file a third of the size, and the page has few colours.
-    small = picture.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=1, dither=Image.Dither.NONE)
+    small = picture.quantize(256, Image.Quantize.MEDIANCUT, dither=Image.Dither.NONE)
     small.save(IMAGES / f"{name}.png", optimize=True)
 
 
-def take_all(chat: ChatPage) -> None:
-    chat.try_preset("Plain words")
-    chat.ask(timeout=PATIENCE)
-    photograph(chat, "chat-dark", "dark")
-
-    chat.choose("New chat")
-    chat.try_preset("Pirate")
-    chat.ask(timeout=PATIENCE)
-    chat.ask("And if it's cloudy?", timeout=PATIENCE)
-    photograph(chat, "chat-light", "light")
-
-    chat.choose("New chat")
-    chat.try_preset("Pirate")
-    chat.ask("What is the capital of Australia?", timeout=PATIENCE)
-    chat.tint()
-    chat.tokens.first.click()
-    expect(chat.page.locator("#inspector")).to_be_visible()
-    photograph(chat, "tint", "dark")
-
-    chat.field("Tint").uncheck()
-    expect(chat.tokens).to_have_count(0)
+def compare(chat: ChatPage) -> None:
+    chat.ask("Why is the sky blue?", timeout=PATIENCE)
     chat.press("Compare")
     expect(chat.rivals).to_have_count(2)
     chat.finished(PATIENCE)
-    photograph(chat, "compare", "light")
+
+
+def example(chat: ChatPage) -> None:
+    chat.ask(timeout=PATIENCE)
+
+
+def tinted_example(chat: ChatPage) -> None:
+    example(chat)
+    chat.tint()
+
+
+def inspect(chat: ChatPage) -> None:
+    # The guard steers only a reply's opening, which would leave the rest untinted.
+    chat.field("Guard").uncheck()
+    chat.field("Guidance scale").fill("2")
+    chat.unfold("More guidance")
+    chat.field("Plausibility cut-off").fill("0.05")
+    chat.unfold("More guidance")
+    chat.ask("Why is the sea salty?", timeout=PATIENCE)
+    chat.tint()
+    chat.log.locator("[data-token].strong, [data-token].medium").last.click()
+    expect(chat.page.locator("#inspector")).to_be_visible()
+
+
+# Each picture's preset, theme and steps. Tint stays on once it is switched on.
+PICTURES = {
+    "compare": ("Terse", "light", compare),
+    "chat-light": ("Pirate", "light", example),
+    "tint": ("Pirate", "dark", inspect),
+    "chat-dark": ("Plain words", "dark", tinted_example),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-m", "--model", help="a GGUF file, in place of the default model")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", nargs="+", choices=PICTURES, default=PICTURES)
     options = parser.parse_args()
     model = ["-m", options.model] if options.model else []
     IMAGES.mkdir(exist_ok=True)
@@ -65,7 +78,13 @@ def main() -> None:
     ):
         page = browser.new_page(**WINDOW)
         page.goto(server.url)
-        take_all(ChatPage(page))
+        chat = ChatPage(page)
+        for name in options.only:
+            preset, theme, steps = PICTURES[name]
+            chat.choose("New chat")
+            chat.try_preset(preset)
+            steps(chat)
+            photograph(chat, name, theme)
 
 
 if __name__ == "__main__":
