@@ -67,12 +67,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("-m", "--model", help="a GGUF file, in place of the default model")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--threads", type=int, default=-1)
     parser.add_argument("--only", nargs="+", choices=PICTURES, default=PICTURES)
     options = parser.parse_args()
     model = ["-m", options.model] if options.model else []
     IMAGES.mkdir(exist_ok=True)
     with (
-        Server("serve", *model, "--seed", options.seed, "--threads", -1) as server,
+        Server("serve", *model, "--seed", options.seed, "--threads", options.threads) as server,
         sync_playwright() as playwright,
         launch(playwright) as browser,
     ):
