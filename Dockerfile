@@ -17,8 +17,8 @@ WORKDIR /src
 # The dependencies first, so that a change of Tiller's own code does not compile llama.cpp again.
 # The build suits this machine's CPU; for an image that moves, pass CMAKE_ARGS=-DGGML_NATIVE=OFF.
 ARG CMAKE_ARGS=""
-COPY pyproject.toml uv.lock scripts/skip-common.cmake ./
-RUN CMAKE_ARGS="$CMAKE_ARGS -DCMAKE_PROJECT_INCLUDE=/src/skip-common.cmake" \
+COPY pyproject.toml uv.lock scripts/llama-cpp.cmake ./
+RUN CMAKE_ARGS="$CMAKE_ARGS -DCMAKE_PROJECT_INCLUDE=/src/llama-cpp.cmake" \
     uv sync --frozen --no-dev --no-install-project
 COPY . .
 RUN uv sync --frozen --no-dev --no-editable

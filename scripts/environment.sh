@@ -44,7 +44,7 @@ sync_environment() {
             "This happens once, and takes 4 to 10 minutes on two cores." >&2
     fi
 
-    CMAKE_ARGS="${CMAKE_ARGS:-} \"-DCMAKE_PROJECT_INCLUDE=$root/scripts/skip-common.cmake\"" \
+    CMAKE_ARGS="${CMAKE_ARGS:-} \"-DCMAKE_PROJECT_INCLUDE=$root/scripts/llama-cpp.cmake\"" \
         uv sync --project "$root" --frozen --inexact --compile-bytecode \
         ${rebuild:+"$rebuild"} "$@"
     if [ -n "$rebuild" ]; then

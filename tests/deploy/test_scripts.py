@@ -57,6 +57,6 @@ def test_new_build_flags_are_kept_and_rebuild_once(run, tmp_path):
     assert "cache clean" in gpu.uv_calls and "reinstall" in gpu.uv_calls
     assert gpu.cmake_args == [
         "-DGGML_CUDA=ON",
-        f"-DCMAKE_PROJECT_INCLUDE={tmp_path}/my checkout/scripts/skip-common.cmake",
+        f"-DCMAKE_PROJECT_INCLUDE={tmp_path}/my checkout/scripts/llama-cpp.cmake",
     ]
     assert "reinstall" not in run(CMAKE_ARGS="-DGGML_CUDA=ON").uv_calls + run().uv_calls

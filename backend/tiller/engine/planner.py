@@ -86,7 +86,12 @@ class Planner:
             return self._context.ubatch_size
         seconds = _SECONDS_BESIDE_STREAMS if beside_streams else _SECONDS_ALONE
         size = int(seconds / self._seconds_per_prompt_token)
-        return size // _TILE * _TILE or max(_SMALLEST_CHUNK, size // 4 * 4)
+        if beside_streams:
+            return size // _TILE * _TILE or max(_SMALLEST_CHUNK, size // 4 * 4)
+        size = max(1, size // _TILE) * _TILE
+        backlog = sum(branch.backlog for job in jobs for branch in job.branches)
+        # A remainder of less than a tile would take the slow kernel, at the longest context.
+        return backlog if backlog < size + _TILE else size
 
     def _can_wait(self, job: Job, branch: Branch, ahead: list[tuple[Job, Branch]]) -> bool:
         """Whether a branch in this batch reads the same tokens, to be shared after it."""

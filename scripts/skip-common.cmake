@@ -1,3 +1,0 @@
-# llama-cpp-python forces llama.cpp's `common` library on in CMake's cache, yet never loads it.
-# A plain variable hides the cache entry, which halves the build.
-set(LLAMA_BUILD_COMMON OFF)
