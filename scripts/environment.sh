@@ -41,7 +41,7 @@ sync_environment() {
         has "${CXX:-c++}" || has g++ || has clang++ ||
             fail "Tiller needs a C++ compiler: build-essential, or xcode-select --install."
         echo "Compiling llama.cpp for this machine, unless uv has it cached." \
-            "This happens once, and takes 4 to 10 minutes on two cores." >&2
+            "This happens once, and takes 3 to 10 minutes on two cores." >&2
     fi
 
     CMAKE_ARGS="${CMAKE_ARGS:-} \"-DCMAKE_PROJECT_INCLUDE=$root/scripts/llama-cpp.cmake\"" \
