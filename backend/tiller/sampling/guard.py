@@ -1,7 +1,7 @@
 """The recipe behind `cfg_guard`: steer the opening hard, let go, and hold the reply steady.
 
 A reply's style is settled in its first words; guidance beyond them costs facts. docs/steering.md
-has the measurements behind each constant.
+has the measurements, and what else was tried.
 """
 
 from collections.abc import Sequence
