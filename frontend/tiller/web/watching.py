@@ -19,7 +19,7 @@ from tiller.web.rendering import Renderer, partial
 from tiller.web.thread import Bubble, Thread, Threads
 
 # The browser often shares its cores with the model, so every update costs some speed.
-UPDATE_SECONDS = 0.3
+UPDATE_SECONDS = 0.4
 FIGURES_SECONDS = 1.0
 
 
