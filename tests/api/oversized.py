@@ -92,6 +92,7 @@ def oversized_requests():
         "schema objects": _completion("objects", json_schema=wide_schema(6000)),
         "schema depth": _completion("json_schema", json_schema=deep_schema),
         "template size": _template("KiB", "{{ 1 }}" + " " * limits.MAX_TEMPLATE_BYTES),
+        "brackets": _chat("brackets", chat_template_kwargs={"a": [[]] * 1_500_000}),
         "template variables": _chat("KiB", chat_template_kwargs={"a": [[]] * 100_000}),
         "template time": _template("seconds", "{{ 9 ** (9 ** 9) }}"),
         "template memory": _template("limit", "{{ 'x' | center(10 ** 10) }}"),

@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from tiller.api.errors import ApiError
-from tiller.api.sizes import check_copies, check_lengths, several_prompts
+from tiller.api.sizes import check_brackets, check_copies, check_lengths, several_prompts
 from tiller.guards import limits, parse_json
 from tiller.prompts import MODEL_TEMPLATE, Definition
 from tiller.settings import Prompt, SettingError
@@ -32,6 +32,7 @@ class Body(BaseModel, strict=True):
     @classmethod
     def read(cls, data: bytes) -> tuple[Self, dict[str, Any]]:
         """The checked fields, and the whole object, in which the settings are."""
+        check_brackets(data)
         fields = parse_json(data)
         if not isinstance(fields, dict):
             raise ApiError(400, "The request body must be a JSON object.")

@@ -4,8 +4,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from tiller.api.errors import ApiError
 from tiller.guards.limits import (
     KIB,
+    MAX_BODY_BRACKETS,
     MAX_COPIED_BYTES,
     MAX_LOGIT_BIASES,
     MAX_PROMPT_TOKENS,
@@ -21,6 +23,12 @@ _PROMPTS = ("prompt", "content", "penalty_prompt", *_NEGATIVES)
 def several_prompts(value: Any) -> bool:
     """A list with no token id at its top is a list of prompts."""
     return isinstance(value, list) and bool(value) and int not in map(type, value)
+
+
+def check_brackets(data: bytes) -> None:
+    """Parsing millions of lists takes seconds, and counting their brackets none."""
+    if data.count(b"]") + data.count(b"}") > MAX_BODY_BRACKETS:
+        raise ApiError(400, f"The body is over the limit of {MAX_BODY_BRACKETS} closing brackets.")
 
 
 def check_lengths(fields: dict[str, Any]) -> None:
