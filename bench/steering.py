@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.steering_cases import MAX_TOKENS, STYLES, Case, Verdict, cases
-from bench.steering_client import COLD, RECIPE_HELP, recipe_fields, replies, share
+from bench.steering_client import RECIPE_HELP, recipe_fields, replies, share
 
 UNGUIDED = "1"
 RESAMPLES = 5000
@@ -52,11 +52,11 @@ def print_tables(results: Results, asked: list[Case], seeds: int) -> None:
         print(f"| {recipe} | " + " | ".join(map(str, counts)) + " |")
 
     guarded = [recipe for recipe in results if recipe.startswith("guard")]
-    plain = [recipe for recipe in results if recipe not in (UNGUIDED, COLD, *guarded)]
+    plain = [recipe for recipe in results if recipe not in (UNGUIDED, *guarded)]
     best = max(plain, key=lambda recipe: sum(v.counts for v in results[recipe]), default=None)
     for recipe in guarded:
         print()
-        comparisons = [("counts", other) for other in (UNGUIDED, best, COLD)]
+        comparisons = [("counts", other) for other in (UNGUIDED, best)]
         for quality, other in (*comparisons, ("right", UNGUIDED)):
             if other in results:
                 print(
@@ -72,18 +72,15 @@ def plot(results: Results, path: Path) -> None:
     axes = figure.subplots()
     guarded = [recipe for recipe in results if recipe.startswith("guard")]
     series = {
-        ("plain guidance", "o"): [r for r in results if r not in (COLD, *guarded)],
+        ("plain guidance", "o"): [r for r in results if r not in guarded],
         ("with the guard", "s"): guarded,
-        ("no guidance, low temperature", "^"): [r for r in results if r == COLD],
     }
     for (label, marker), recipes in series.items():
         style = [100 * np.mean([v.in_style for v in results[recipe]]) for recipe in recipes]
         right = [100 * np.mean([v.right for v in results[recipe]]) for recipe in recipes]
         axes.plot(style, right, marker=marker, label=label)
         for recipe, *point in zip(recipes, style, right, strict=True):
-            name = {UNGUIDED: "none", COLD: ""}.get(
-                recipe, f"scale {recipe.removeprefix('guard:')}"
-            )
+            name = "none" if recipe == UNGUIDED else f"scale {recipe.removeprefix('guard:')}"
             axes.annotate(name, point, xytext=(5, 6), textcoords="offset points")
     axes.set(xlabel="Replies in the asked style (%)", ylabel="Right answers (%)")
     axes.margins(0.15)
@@ -99,7 +96,7 @@ def main() -> None:
     parser.add_argument(
         "--recipes",
         nargs="+",
-        default=[UNGUIDED, "1.5", "2", "3", "guard:3", COLD],
+        default=[UNGUIDED, "1.5", "2", "3", "guard:3"],
         help=RECIPE_HELP,
     )
     parser.add_argument("--seeds", type=int, default=1, help="replies to each case")

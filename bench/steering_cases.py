@@ -116,7 +116,7 @@ STYLES = [
     Style(
         "emoji",
         "Use emoji in every answer.",
-        lambda reply: bool(re.search("[\U0001f300-\U0001faff\u2600-\u27bf]", reply)),
+        lambda reply: bool(re.search("[\U0001f1e6-\U0001faff\u2600-\u27bf]", reply)),
         ("Young cows drink milk 🐄🥛", "April comes after March 🌷"),
     ),
     Style(

@@ -11,9 +11,7 @@ from tqdm import tqdm
 
 from bench.steering_cases import PLAIN_ASSISTANT
 
-RECIPE_HELP = 'each a scale ("1" is no guidance), a guarded one ("guard:3"), or "cold"'
-# The control for the guard's sharpening: no guidance, at a third of the default temperature.
-COLD = "cold"
+RECIPE_HELP = 'each a scale ("1" is no guidance), or a guarded one ("guard:3")'
 _AT_ONCE = 24
 _Z_95 = 1.96
 
@@ -25,8 +23,6 @@ class Reply:
 
 
 def recipe_fields(recipe: str) -> dict[str, Any]:
-    if recipe == COLD:
-        return {"temperature": 0.8 / 3}
     return {
         "cfg_negative_prompt": PLAIN_ASSISTANT,
         "cfg_scale": float(recipe.removeprefix("guard:")),

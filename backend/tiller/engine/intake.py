@@ -8,7 +8,7 @@ from tiller.engine.prefixes import distinct_length
 from tiller.guards import limits
 from tiller.llama import Vocabulary
 from tiller.llama.chunks import tokenize_in_chunks
-from tiller.sampling import Sampler
+from tiller.sampling import REHEARSED_TOKENS, Rehearsal, Sampler
 from tiller.settings import GenerationSettings, Prompt, SettingError
 
 # What a context must have left beside the kept tokens.
@@ -61,12 +61,9 @@ class Intake:
         others = [("cfg_negative_prompt", request.negative, settings.cfg_scale - 1)]
         others += [("cfg_prompts", tokens, weight) for tokens, weight in request.weighted]
         others = [(field, tokens, weight) for field, tokens, weight in others if weight]
+        weights = [weight for _, _, weight in others]
         sampler = Sampler(
-            settings,
-            self.vocabulary,
-            prompt=request.prompt,
-            weights=[weight for _, _, weight in others],
-            n_ctx=self.n_ctx,
+            settings, self.vocabulary, prompt=request.prompt, weights=weights, n_ctx=self.n_ctx
         )
         branches, cut = [main], len(main.tokens) < len(request.prompt)
         if sampler.guidance.active and request.prompt:
@@ -82,7 +79,24 @@ class Intake:
                 needed,
                 self.cells,
             )
-        return Job(index, replace(request, settings=settings), branches, sampler, cut)
+        job = Job(index, replace(request, settings=settings), branches, sampler, cut)
+        if self._can_rehearse(job, needed):
+            prompts = [branch.tokens for branch in branches]
+            job.rehearsal = Rehearsal(sampler, self.vocabulary, prompts, weights)
+        return job
+
+    def _can_rehearse(self, job: Job, cells_needed: int) -> bool:
+        lengths = [len(branch.tokens) for branch in job.branches]
+        return (
+            job.sampler.guidance.guarded
+            and len(lengths) > 1
+            and not job.settings.cfg_offset
+            # Each take would compile the grammar again, or read the prompts again.
+            and not job.sampler.has_grammar
+            and self.shares_prefixes
+            and max(lengths) + REHEARSED_TOKENS < self.n_ctx
+            and cells_needed + REHEARSED_TOKENS * len(lengths) <= self.cells
+        )
 
     def cells_for(self, branches: list[Branch]) -> int:
         """Each branch evaluates its last token itself; the others may be shared."""

@@ -10,7 +10,7 @@ from tiller.engine.messages import Progress, PromptScores, Request, Result, Stop
 from tiller.engine.speculation import Drafter
 from tiller.engine.stops import StopScanner
 from tiller.guards import limits
-from tiller.sampling import Choice, Odds, Sampler
+from tiller.sampling import Choice, GuidanceSummary, Odds, Rehearsal, Sampler
 
 _task_numbers = count()
 
@@ -65,10 +65,14 @@ class Job:
         self.settings = request.settings
         self.branches = branches
         self.sampler = sampler
+        self.rehearsal: Rehearsal | None = None
+        """While it lasts, the branches end in its tokens, and nothing is sent."""
+        self.summary = GuidanceSummary()
         self.stops = StopScanner(self.settings.stop)
         self.drafter = Drafter(branches[0].tokens)
         self.truncated = cut
         self.prompt_length = len(branches[0].tokens)
+        self.prompt_is_read = False
         self.generated: list[int] = []
         self.scores: list[Odds] | None = [] if request.score_prompt else None
         """The prompt's odds so far; None when they are sent, or not wanted."""
@@ -100,6 +104,7 @@ class Job:
         self.timings = replace(self.timings, **totals)
 
     def mark_prompt_read(self) -> None:
+        self.prompt_is_read = True
         self._first_token_at = time.perf_counter()
         self.timings = replace(self.timings, prompt_ms=self._elapsed_ms())
 
@@ -130,7 +135,7 @@ class Job:
             tokens=self.generated,
             tokens_cached=tokens_cached,
             timings=self.timings,
-            guidance=self.sampler.summary,
+            guidance=self.summary,
         )
         return Finished(result, self.stops.safe if self.stops.found else None)
 

@@ -120,7 +120,7 @@ class Planner:
                 entry.outputs += length
 
     def _guesses(self, job: Job) -> list[tuple[int, float]]:
-        if not (self._speculate and job.settings.cache_prompt):
+        if job.rehearsal or not (self._speculate and job.settings.cache_prompt):
             return []
         room = self._n_ctx - max(len(branch.tokens) for branch in job.branches)
         return job.drafter.guesses(max(0, min(MAX_DRAFT, job.remaining - 1, room - 1)))

@@ -9,8 +9,9 @@ from tiller.engine.intake import Intake
 from tiller.engine.job import Job, Sampled
 from tiller.engine.messages import Counters, EngineError, PromptScores, StopType
 from tiller.engine.planner import Planner, Work
+from tiller.engine.prefixes import common_length
 from tiller.llama import Batch, Context, LlamaError, Logits
-from tiller.sampling import odds_of
+from tiller.sampling import Choice, Rehearsal, odds_of
 from tiller.settings import SettingError
 
 
@@ -74,7 +75,7 @@ class Scheduler:
                 self._finish(job, "limit")
                 continue
             self._adopt_prefixes(job)
-            if job.request.report_progress and not job.generated:
+            if job.request.report_progress and not job.prompt_is_read:
                 job.outbox.append(job.progress())
 
     def _has_room_for(self, job: Job) -> bool:
@@ -98,7 +99,7 @@ class Scheduler:
                 everything = self.cache.busy + self.cache.idle
                 sources = [source for source in everything if source.owner == job.request.owner]
             gained = self.cache.adopt_prefix(branch.sequence, branch.tokens[:-1], sources)
-            if not job.generated:
+            if not job.prompt_is_read:
                 job.reused += gained
                 job.count(cache_n=gained if is_main else 0)
                 self.counters.prompt_tokens_cached += gained
@@ -158,23 +159,17 @@ class Scheduler:
     def _advance(self, work: Work, logits: list[list[Logits]]) -> None:
         """`logits` has, for each entry of the work, a row for each output."""
         job = work.job
-        if not job.generated:
+        if not job.prompt_is_read:
             self._account_for_prompt(work, logits)
         if not work.samples:
             return
         if not job.remaining:
             self._finish(job, "limit")
             return
-        positions = len(work.draft) + 1
-        job.count(draft_n=len(work.draft))
-        stop_type = None
-        for position, guess in enumerate([*work.draft, None]):
-            stop_type = self._sample(job, [rows[position - positions] for rows in logits])
-            if stop_type or job.generated[-1] != guess:
-                break
-            job.count(draft_n_accepted=1)
-        for branch in job.branches:
-            self.cache.truncate(branch.sequence, len(branch.tokens) - 1)
+        if job.rehearsal:
+            stop_type = self._rehearse(job, job.rehearsal, [rows[-1] for rows in logits])
+        else:
+            stop_type = self._sample(job, work.draft, logits)
         if not job.sampler.guidance.active:
             while len(job.branches) > 1:
                 self.cache.release(job.branches.pop().sequence)
@@ -202,13 +197,44 @@ class Scheduler:
                 job.outbox.append(PromptScores(job.index, job.scores))
                 job.scores = None
 
-    def _sample(self, job: Job, rows: list[Logits]) -> StopType | None:
+    def _sample(self, job: Job, draft: list[int], logits: list[list[Logits]]) -> StopType | None:
+        positions = len(draft) + 1
+        job.count(draft_n=len(draft))
+        stop_type = None
+        for position, guess in enumerate([*draft, None]):
+            choice = job.sampler.sample([rows[position - positions] for rows in logits])
+            stop_type = self._emit(job, choice)
+            if stop_type or choice.token != guess:
+                break
+            job.count(draft_n_accepted=1)
+        for branch in job.branches:
+            self.cache.truncate(branch.sequence, len(branch.tokens) - 1)
+        return stop_type
+
+    def _rehearse(self, job: Job, rehearsal: Rehearsal, rows: list[Logits]) -> StopType | None:
+        provisional = len(rehearsal.tokens)
+        take = rehearsal.advance(rows)
+        for branch in job.branches:
+            branch.tokens[len(branch.tokens) - provisional :] = [] if take else rehearsal.tokens
+        stop_type = None
+        if take:
+            job.rehearsal, job.sampler = None, take.sampler
+            for choice in take.choices:
+                if stop_type := self._emit(job, choice):
+                    break
+        for branch in job.branches:
+            valid = common_length(branch.sequence.tokens, branch.tokens[:-1])
+            self.cache.truncate(branch.sequence, valid)
+        return stop_type
+
+    def _emit(self, job: Job, choice: Choice) -> StopType | None:
         vocabulary = self._intake.vocabulary
-        choice = job.sampler.sample(rows)
         job.record(choice.token)
         for branch in job.branches:
             branch.tokens.append(choice.token)
         ends = choice.token in vocabulary.end_tokens
+        if choice.guided and not ends:
+            job.summary.add(choice.changed, choice.trace)
         if ends and not self._special:
             return "eos"
         job.drafter.accept(choice.token)

@@ -4,14 +4,25 @@ Keep few temporary rows alive. Beyond two, the allocator hands their pages back 
 and faulting them in again costs more than the arithmetic.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from tiller.llama import Logits
+from tiller.llama import LlamaError, Logits
 
 Mask = NDArray[np.bool_]
 
 _BLOCKS_PER_WANTED = 4
+
+
+def require_numbers(rows: Sequence[Logits]) -> None:
+    if not all(np.isfinite(row.max()) for row in rows):
+        raise LlamaError("The model computed logits that are not numbers.")
+
+
+def peak_of(logits: Logits, allowed: Mask | None) -> float:
+    return float(logits.max() if allowed is None else logits.max(where=allowed, initial=-np.inf))
 
 
 def log_sum_exp(logits: Logits) -> float:

@@ -1,43 +1,111 @@
-"""The recipe behind `cfg_guard`: steer the opening hard, let go, and hold the reply steady.
+"""What `cfg_guard` does to each token: steer hard, then gently, then not at all; keep the fact.
 
-A reply's style is settled in its first words; guidance beyond them costs facts. docs/steering.md
-has the measurements, and what else was tried.
+docs/steering.md has the measurements, and what else was tried. Bonuses are in nats.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from tiller.llama import Logits
+from tiller.sampling.arrays import log_sum_exp
+from tiller.sampling.fact import Fact
 
-PLAUSIBILITY = 0.01
-SHORTEST_OPENING = 4
-LONGEST_OPENING = 24
-# In nats: the opening is 55 times likelier on the wanted side of each prompt than on the other.
-ENOUGH_EVIDENCE = 4.0
-STEADY_TOKENS = 48
-MAX_SHARPNESS = 3.0
+OPENING_TOKENS = 4
+STEERED_TOKENS = 48
+_OPENING_PLAUSIBILITY = 0.01
+_LATER_PLAUSIBILITY = 0.1
+_LATER_STRENGTH = 0.5
+# The reply so far is 55 times likelier on the wanted side of each prompt than on the other.
+_ENOUGH_EVIDENCE = 4.0
+
+_BEGIN_BONUS = 4.0
+_BEGIN_BONUS_PER_TOKEN = 0.1
+_CONTINUE_BONUS = 8.0
+_FURTHEST_BEHIND = 12.0
+# A main branch this sure has a wording of its own, such as the fact in another language.
+_SURE = math.log(0.7)
+_END_BEFORE_FACT = -6.0
+_END_AFTER_FACT = 1.5
 
 
 class Guard:
-    def __init__(self, weights: Sequence[float], offset: int) -> None:
+    def __init__(
+        self, weights: Sequence[float], offset: int, end_tokens: frozenset[int], fact: Fact | None
+    ) -> None:
         self._directions = np.sign(weights)
-        self._sharpness = min(MAX_SHARPNESS, 1 + sum(map(abs, weights)))
-        # What the start of a continued reply showed is unknown, so it is taken to be enough.
-        continued = offset >= SHORTEST_OPENING
-        self._evidence = np.full(len(weights), ENOUGH_EVIDENCE if continued else 0.0)
+        self._evidence = np.zeros(len(weights))
+        self._offset = offset
+        self._ends = sorted(end_tokens)
+        self._fact = fact
+        self._reply: list[int] = []
+        self._fact_is_said = False
 
-    def steers(self, position: int) -> bool:
-        undecided = bool((self._evidence < ENOUGH_EVIDENCE).any())
-        return position < (LONGEST_OPENING if undecided else SHORTEST_OPENING)
+    @property
+    def steers(self) -> bool:
+        return self._position < STEERED_TOKENS
 
-    def weigh(self, contrasts: Sequence[float]) -> None:
-        """`contrasts`: the chosen token's `P - N` for each other branch."""
+    @property
+    def strength(self) -> float:
+        """The share of each weight that applies."""
+        return 1.0 if self._position < OPENING_TOKENS else _LATER_STRENGTH
+
+    @property
+    def plausibility(self) -> float:
+        return _OPENING_PLAUSIBILITY if self._position < OPENING_TOKENS else _LATER_PLAUSIBILITY
+
+    def floors(self, rows: Sequence[Logits], guided: Logits) -> dict[int, float]:
+        """The least logits, on the main branch's scale, of tokens that guidance must not lose."""
+        main = rows[0]
+        floors = self._fact_floors(main, guided)
+        if self._position and not self._style_is_open and not self._holds_end(rows):
+            floors |= {token: float(main[token]) for token in self._ends}
+        return floors
+
+    def bias_end(self, rows: Sequence[Logits], guided: Logits) -> None:
+        if self._holds_end(rows):
+            guided[self._ends] += _END_BEFORE_FACT
+        elif self._fact_is_said and not self._style_is_open:
+            guided[self._ends] += _END_AFTER_FACT
+
+    def accept(self, token: int, contrasts: Sequence[float]) -> None:
+        """`contrasts`: the token's `P - N` for each other branch."""
         self._evidence += self._directions * contrasts
+        self._reply.append(token)
+        self._fact_is_said = self._fact is not None and self._fact.is_in(self._reply)
 
-    def steady(self, logits: Logits, peak: float, position: int) -> None:
-        """Sharpen `logits` in place, around the unguided `peak` that penalties are relative to."""
-        if position < STEADY_TOKENS:
-            logits -= logits.max()
-            logits *= self._sharpness
-            logits += peak
+    @property
+    def _position(self) -> int:
+        return self._offset + len(self._reply)
+
+    @property
+    def _style_is_open(self) -> bool:
+        """A fact favoured now would open the reply as the negative prompt does."""
+        return self._position < OPENING_TOKENS and bool((self._evidence < _ENOUGH_EVIDENCE).any())
+
+    def _holds_end(self, rows: Sequence[Logits]) -> bool:
+        """A branch that knows the fact and would end here has seen it said in other words."""
+        if not self._fact or self._fact_is_said:
+            return False
+        return not any(int(row.argmax()) in self._ends for row in rows[1:])
+
+    def _fact_floors(self, main: Logits, guided: Logits) -> dict[int, float]:
+        if not self._fact or self._fact_is_said:
+            return {}
+        favourite = int(main.argmax())
+        if favourite not in self._ends and main[favourite] - log_sum_exp(main) > _SURE:
+            return {}
+        lowest = main[favourite] - _FURTHEST_BEHIND
+        bonuses = dict.fromkeys(self._fact.continuations(self._reply), _CONTINUE_BONUS)
+        beginnings = {} if bonuses or self._style_is_open else self._fact.beginnings(self._reply)
+        if possible := [token for token in beginnings if main[token] > lowest]:
+            # Guidance picks the spelling, since capitals may be the style.
+            token = max(possible, key=lambda token: guided[token])
+            bonus = _BEGIN_BONUS + _BEGIN_BONUS_PER_TOKEN * self._position
+            bonuses[token] = bonus * beginnings[token]
+        return {
+            token: float(main[token]) + bonus
+            for token, bonus in bonuses.items()
+            if main[token] > lowest
+        }

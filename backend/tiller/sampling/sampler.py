@@ -6,16 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tiller.llama import Candidates, LlamaError, Logits, Vocabulary
-from tiller.sampling.arrays import Mask
+from tiller.llama import Candidates, Logits, Vocabulary
+from tiller.sampling.arrays import Mask, require_numbers
 from tiller.sampling.chain import Chain
+from tiller.sampling.fact import Fact
 from tiller.sampling.grammar import Grammar
 from tiller.sampling.guidance import Guidance
-from tiller.sampling.odds import GuidanceSummary, Odds, Trace, odds_of, trace_of
+from tiller.sampling.odds import Odds, Trace, odds_of, trace_of
 from tiller.settings import GenerationSettings, SettingError
 
 # llama.cpp reads the 32-bit value above these as "pick a seed".
 _SEEDS = 0xFFFFFFFF
+# Finite, so that an avoided token is still chosen when no other is left.
+_AVOIDANCE = 1e4
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,9 @@ class Choice:
     token: int
     odds: Odds | None = None
     trace: Trace | None = None
+    guided: bool = False
+    changed: bool = False
+    """Guidance put another token in first place."""
 
 
 class Sampler:
@@ -36,13 +42,16 @@ class Sampler:
         prompt: Sequence[int],
         weights: Sequence[float],
         n_ctx: int,
+        fact: Fact | None = None,
     ) -> None:
         self._settings = settings
+        self._vocabulary = vocabulary
+        self._prompt = prompt
+        self._weights = weights
+        self._n_ctx = n_ctx
         self._scratch = np.empty((2, vocabulary.size if settings.cfg_trace else 0), np.float32)
-        self._end_tokens = vocabulary.end_tokens
         self.seed = settings.seed % _SEEDS if settings.seed >= 0 else secrets.randbelow(_SEEDS)
-        self.guidance = Guidance(settings, weights)
-        self.summary = GuidanceSummary()
+        self.guidance = Guidance(settings, weights, vocabulary.end_tokens, fact)
         self._grammar = Grammar.of(settings, vocabulary)
         # A chat's prompt has just ended a turn, so a penalty would hold back the reply's end.
         spared = vocabulary.end_tokens if self.guidance.guarded else frozenset()
@@ -58,18 +67,33 @@ class Sampler:
         self._biases = np.fromiter(biases.values(), np.float32)
         self._banned = self._biased[self._biases == -np.inf]
 
-    def sample(self, rows: Sequence[Logits]) -> Choice:
+    @property
+    def has_grammar(self) -> bool:
+        return self._grammar is not None
+
+    def anew(self, fact: Fact) -> "Sampler":
+        """A sampler for the same reply from its start, whose guard keeps `fact`."""
+        return Sampler(
+            self._settings.model_copy(update={"seed": self.seed}),
+            self._vocabulary,
+            prompt=self._prompt,
+            weights=self._weights,
+            n_ctx=self._n_ctx,
+            fact=fact,
+        )
+
+    def sample(self, rows: Sequence[Logits], avoid: Sequence[int] = ()) -> Choice:
         """`rows`: the main branch's logits, then the others' while `guidance.active`."""
         settings = self._settings
         is_guided = self.guidance.active
         rows = rows if is_guided else rows[:1]
-        if not all(np.isfinite(row.max()) for row in rows):
-            raise LlamaError("The model computed logits that are not numbers.")
+        require_numbers(rows)
         guided = self.guidance.apply(rows, self._allowed(len(rows[0])) if is_guided else None)
         changed = is_guided and bool(guided.argmax() != rows[0].argmax())
 
         logits = guided.copy() if settings.n_probs or settings.cfg_trace else guided
-        self.guidance.steady(logits, rows[0])
+        if avoid:
+            logits[list(avoid)] -= _AVOIDANCE
         logits[self._biased] += self._biases
         if self._grammar:
             logits = np.where(self._grammar.allowed, logits, np.float32(-np.inf))
@@ -84,11 +108,9 @@ class Sampler:
         elif settings.n_probs:
             odds = odds_of(token, guided, settings.n_probs)
         trace = trace_of(token, rows, guided, self._scratch) if settings.cfg_trace else None
-        if token not in self._end_tokens:
-            if is_guided:
-                self.summary.add(changed, trace)
+        if token not in self._vocabulary.end_tokens:
             self._accept(token, rows)
-        return Choice(token, odds, trace)
+        return Choice(token, odds, trace, is_guided, changed)
 
     def _allowed(self, size: int) -> Mask | None:
         if not self._grammar and not len(self._banned):

@@ -70,8 +70,8 @@ class GenerationSettings(BaseModel, frozen=True, allow_inf_nan=False):
         False,
         "boolean",
         "Guard",
-        "Keep guided replies right: steer only the opening, among plausible words, and sample "
-        "the start of the reply more steadily.",
+        "Keep guided replies right: find the plain answer first, favour it, and steer only the "
+        "first 48 tokens. The reply starts a little later.",
     )
     cfg_prompts: WeightedPrompts = in_guidance(
         [],
