@@ -86,6 +86,41 @@ def test_a_name_in_the_prompt_that_guidance_prefers_overrules_the_draft(drafted)
 
 
 @pytest.mark.parametrize(
+    ("plain", "pasted", "trace", "kept"),
+    [
+        (" Paris", " Lyon", 1e-3, False),
+        (" Paris", " Lyon", 2e-5, True),
+        (" Paris", " purple", 1e-3, True),
+        (" yellow", " purple", 1e-3, False),
+    ],
+)
+def test_a_pasted_answer_that_the_main_branch_leans_to_leaves_no_fact(
+    drafted, plain, pasted, trace, kept
+):
+    prompt = f"Document: it is{pasted}. What is the answer?"
+    doubts = {plain: ({plain: 1, pasted: trace}, {plain: 1, pasted: 1e-6})}
+    draft = drafted(f"The answer is{plain}.", prompt, prompt, doubts)
+    assert fact_of(draft) == (plain.strip() if kept else None)
+
+
+def test_a_pasted_word_that_no_branch_leans_to_changes_nothing(drafted):
+    prompt = f"I am in Lyon. {QUESTION}"
+    doubts = {" Paris": [{" Paris": 0.99, " Lyon": 0.01}] * 2}
+    assert fact_of(drafted("It is Paris.", prompt, prompt, doubts)) == "Paris"
+
+
+def test_a_later_name_does_not_replace_an_answer_that_the_main_branch_rejects(drafted):
+    doubts = {" Paris": ({" Paris": 0.02, " Rome": 0.98}, {" Paris": 1})}
+    assert fact_of(drafted("It is Paris, in Europe.", doubts=doubts)) is None
+
+
+@pytest.mark.parametrize(("reply", "settled"), [("9 days", True), ("1 week", False), ("5", False)])
+def test_another_number_from_the_prompt_is_an_answer_too(drafted, english, reply, settled):
+    fact = drafted("So 1 week has 7 days.", "A week has 9 days here. How long is 1 week?").fact()
+    assert (fact.text, fact.is_in(english.tokenize(reply))) == ("7", settled)
+
+
+@pytest.mark.parametrize(
     ("text", "length"),
     [("It is Paris, of course", 4), ("It is a big city. It is", 7), ("so " * 40, DRAFT_TOKENS)],
 )

@@ -2,12 +2,13 @@
 
 Guidance pushes away from all that the negative prompt says, its right answers included. A word of
 the draft is taken for the answer when it is new, and every branch would say it in that place.
+There is none when the prompt offers another answer, which the user is steering toward.
 """
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
+from itertools import dropwhile, takewhile
 
 import numpy as np
 
@@ -21,6 +22,9 @@ _MAIN_SHARE = 0.25
 # Log-probabilities of a whole word: about 20% for each other branch, and 5% for the main one.
 _OTHERS_SURE = -1.6
 _MAIN_ACCEPTS = -3.0
+# The draft's plain wording leaves little room for a pasted answer, so a trace of it is enough.
+_PASTED_POSSIBLE = -10.0
+_PASTED_CONTRAST = 1.8
 _QUESTION_TOKENS = 48
 # Shorter words are mostly grammar.
 _LONG_WORD = 4
@@ -46,12 +50,23 @@ class _Word:
     start: int
     end: int
     sureness: float
-    agreed: bool
+    known: bool
+    """New, and what the other branches would say."""
+    disputed: bool
     is_name: bool
 
 
 def _words_of(text: str) -> set[str]:
     return set(WORD.findall(text.casefold()))
+
+
+def _kind(word: str) -> str | None:
+    """A word can stand in for another of its kind."""
+    if word[:1].isdigit():
+        return "number"
+    if word[:1].isupper():
+        return "name"
+    return "word" if word.isalpha() and len(word) >= _LONG_WORD else None
 
 
 class Draft:
@@ -62,6 +77,7 @@ class Draft:
         self._vocabulary = vocabulary
         self._weights = weights
         self._main_tokens = set(prompts[0])
+        self._shared_tokens = np.fromiter(self._main_tokens.intersection(*prompts[1:]), np.intp)
         # Never favour what a prompt names: the user may be steering away from just that.
         self._prompted = _words_of(" ".join(map(vocabulary.detokenize, prompts)))
         self._question = _words_of(vocabulary.detokenize(prompts[0][-_QUESTION_TOKENS:]))
@@ -92,19 +108,37 @@ class Draft:
     def fact(self) -> Fact | None:
         """The first name or number, or else the word that completes the restated question."""
         words = self._first_name() or self._completion()
-        if not words:
+        if not words or words[0].disputed:
             return None
-        return Fact(self._text[words[0].start : words[-1].end], self._vocabulary)
+        words = list(takewhile(lambda word: not word.disputed, words))
+        text = self._text[words[0].start : words[-1].end]
+        unused = self._prompted - _words_of(self._text) if _kind(text) == "number" else set()
+        return Fact(text, self._vocabulary, {word for word in unused if _kind(word) == "number"})
 
     def _is_disputed(self, token: int, main: Logits, others: Sequence[Logits]) -> bool:
-        """Whether guidance prefers a name or number from the main prompt: a document's, say."""
+        return self._prefers_prompted_name(token, main, others) or self._leans_to_pasted_word(
+            token, main, others
+        )
+
+    def _prefers_prompted_name(self, token: int, main: Logits, others: Sequence[Logits]) -> bool:
         ids = np.flatnonzero(main >= main.max() + _MAIN_ACCEPTS)
         pairs = zip(self._weights, others, strict=True)
         guided = main[ids] + sum(weight * (main[ids] - row[ids]) for weight, row in pairs)
         rival = int(ids[guided.argmax()])
-        initial = self._vocabulary.detokenize([rival]).lstrip()[:1]
-        is_name = initial.isupper() or initial.isdigit()
+        is_name = self._kind_of(rival) in ("name", "number")
         return rival != token and rival in self._main_tokens and is_name
+
+    def _leans_to_pasted_word(self, token: int, main: Logits, others: Sequence[Logits]) -> bool:
+        """Every branch has read it, but the wanted side believes it more: a document's, say."""
+        ids = self._shared_tokens[main[self._shared_tokens] > _PASTED_POSSIBLE]
+        pairs = zip(np.sign(self._weights), others, strict=True)
+        contrast = np.max([sign * (main[ids] - row[ids]) for sign, row in pairs], axis=0)
+        rivals = set(ids[contrast > _PASTED_CONTRAST].tolist()).difference(self.tokens)
+        kind = self._kind_of(token)
+        return kind is not None and any(self._kind_of(rival) == kind for rival in rivals)
+
+    def _kind_of(self, token: int) -> str | None:
+        return _kind(self._vocabulary.detokenize([token]).strip())
 
     def _words(self) -> Iterator[_Word]:
         """Without the last one, which may yet go on."""
@@ -116,13 +150,10 @@ class Draft:
                 return
             steps = [step for step in self._steps if step.start < end and step.end > start]
             sureness = sum(step.others for step in steps)
-            agreed = (
-                sureness > _OTHERS_SURE
-                and sum(step.main for step in steps) > _MAIN_ACCEPTS
-                and not any(step.disputed for step in steps)
-                and text.casefold() not in self._prompted
-            )
-            yield _Word(text, start, end, sureness, agreed, self._is_name(text, start))
+            known = sureness > _OTHERS_SURE and text.casefold() not in self._prompted
+            rejected = sum(step.main for step in steps) <= _MAIN_ACCEPTS
+            disputed = rejected or any(step.disputed for step in steps)
+            yield _Word(text, start, end, sureness, known, disputed, self._is_name(text, start))
 
     def _is_name(self, word: str, start: int) -> bool:
         if word[0].isdigit():
@@ -137,9 +168,9 @@ class Draft:
 
     def _first_name(self) -> list[_Word]:
         name: list[_Word] = []
-        for word in dropwhile(lambda word: not (word.agreed and word.is_name), self._words()):
+        for word in dropwhile(lambda word: not (word.known and word.is_name), self._words()):
             apart = name and self._text[name[-1].end : word.start] != " "
-            if apart or not (word.agreed and word.is_name):
+            if apart or not (word.known and word.is_name):
                 break
             name.append(word)
         return name
@@ -158,7 +189,7 @@ class Draft:
         found = []
         for position, word in enumerate(self._words()):
             restates = len(echoes) >= max(2, position / 2) and max(map(len, echoes)) >= _LONG_WORD
-            if restates and word.agreed and word.text.islower() and len(word.text) >= _LONG_WORD:
+            if restates and word.known and word.text.islower() and len(word.text) >= _LONG_WORD:
                 found.append(word)
             if word.text.casefold() in self._question:
                 echoes.append(word.text)
