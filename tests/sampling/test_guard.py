@@ -79,6 +79,17 @@ def test_the_fact_waits_until_the_opening_is_in_style(keeping, row, hello, nats,
     assert (keeping(after=1, nats=nats).sample(rows).token == hello) == favoured
 
 
+@pytest.mark.parametrize(
+    ("main", "negative", "first"), [(0.3, 0.05, True), (0.3, 0.2, False), (0.01, 0.001, False)]
+)
+def test_the_fact_comes_first_where_that_is_the_style(keeping, row, hello, main, negative, first):
+    rows = [
+        row({A: 0.5, B: 0.5 - main, hello: main}),
+        row({A: 1e-4, B: 1 - negative, hello: negative}),
+    ]
+    assert keeping(after=0).sample(rows).token == (hello if first else A)
+
+
 def test_a_begun_fact_is_finished(keeping, row, vocabulary):
     first, second = vocabulary.tokenize("hello world")
     made = keeping("hello world")

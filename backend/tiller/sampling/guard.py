@@ -24,6 +24,9 @@ _BEGIN_BONUS = 4.0
 _BEGIN_BONUS_PER_TOKEN = 0.1
 _CONTINUE_BONUS = 8.0
 _FURTHEST_BEHIND = 12.0
+# The fact may be the first word if it is this near the best, and this much likelier in the style.
+_BARE_BEHIND = 3.0
+_BARE_CONTRAST = 1.0
 # A main branch this sure has a wording of its own, such as the fact in another language.
 _SURE = math.log(0.7)
 _END_BEFORE_FACT = -6.0
@@ -35,6 +38,7 @@ class Guard:
         self, weights: Sequence[float], offset: int, end_tokens: frozenset[int], fact: Fact | None
     ) -> None:
         self._directions = np.sign(weights)
+        self._total_weight = sum(map(abs, weights))
         self._evidence = np.zeros(len(weights))
         self._offset = offset
         self._ends = sorted(end_tokens)
@@ -96,16 +100,32 @@ class Guard:
         favourite = int(main.argmax())
         if favourite not in self._ends and main[favourite] - log_sum_exp(main) > _SURE:
             return {}
-        lowest = main[favourite] - _FURTHEST_BEHIND
-        bonuses = dict.fromkeys(self._fact.continuations(self._reply), _CONTINUE_BONUS)
-        beginnings = {} if bonuses or self._style_is_open else self._fact.beginnings(self._reply)
-        if possible := [token for token in beginnings if main[token] > lowest]:
-            # Guidance picks the spelling, since capitals may be the style.
-            token = max(possible, key=lambda token: guided[token])
-            bonus = _BEGIN_BONUS + _BEGIN_BONUS_PER_TOKEN * self._position
-            bonuses[token] = bonus * beginnings[token]
-        return {
-            token: float(main[token]) + bonus
-            for token, bonus in bonuses.items()
-            if main[token] > lowest
+        peak = float(main[favourite])
+        if continuations := self._fact.continuations(self._reply):
+            return {
+                token: float(main[token]) + _CONTINUE_BONUS
+                for token in continuations
+                if main[token] > peak - _FURTHEST_BEHIND
+            }
+        bonus = _BEGIN_BONUS + _BEGIN_BONUS_PER_TOKEN * self._position
+        floors = {
+            token: float(main[token]) + bonus * telling
+            for token, telling in self._fact.beginnings(self._reply).items()
+            if main[token] > peak - _FURTHEST_BEHIND
         }
+        # Guidance picks the spelling, since capitals may be the style.
+        spelling = max(floors, key=lambda token: guided[token], default=None)
+        if spelling is None:
+            return {}
+        if not self._style_is_open:
+            return {spelling: floors[spelling]}
+        bare = [floors[token] for token in floors if self._is_bare_answer(token, main, guided)]
+        return {spelling: max(bare)} if bare else {}
+
+    def _is_bare_answer(self, token: int, main: Logits, guided: Logits) -> bool:
+        """Whether starting with the fact is itself the style, as it is in a terse reply."""
+        return (
+            not self._position
+            and main[token] > main.max() - _BARE_BEHIND
+            and guided[token] - main[token] > _BARE_CONTRAST * self._total_weight
+        )
