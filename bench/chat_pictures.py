@@ -42,7 +42,7 @@ def tinted_example(chat: ChatPage) -> None:
 
 
 def inspect(chat: ChatPage) -> None:
-    # The guard steers only a reply's opening, which would leave the rest untinted.
+    # The guard steers only the first 48 tokens, which would leave the rest untinted.
     chat.field("Guard").uncheck()
     chat.field("Guidance scale").fill("2")
     chat.unfold("More guidance")

@@ -18,6 +18,7 @@ from statistics import median
 from typing import Any
 
 from bench import speed_peers
+from bench.steering_cases import QUESTIONS
 from tiller.llama.options import usable_cores
 
 PIRATE = "You are a pirate. Always talk like a pirate."
@@ -84,6 +85,15 @@ def first_token(peer: Any, seed: int) -> float:
     return reply.first - reply.sent
 
 
+def first_answer_token(cfg_guard: bool) -> Callable[[Any, int], float]:
+    def measure(peer: Any, seed: int) -> float:
+        fields = guided(QUESTIONS[seed % len(QUESTIONS)][0], cfg_scale=3, cfg_guard=cfg_guard)
+        reply = peer.complete(**fields, max_tokens=1, seed=seed, cache_prompt=False)
+        return reply.first - reply.sent
+
+    return measure
+
+
 def long_context(**guidance: Any) -> Callable[[Any, int], float]:
     def measure(peer: Any, seed: int) -> float:
         start = filler(3000, 0)
@@ -122,6 +132,13 @@ WORKLOADS = {
         [
             ("llama-server", "llama-server", writing(256)),
             ("Tiller, guarded", "tiller", writing(256, cfg_scale=3, cfg_guard=True)),
+        ],
+    ),
+    "guard-wait": Workload(
+        "s",
+        [
+            ("Tiller, guided", "tiller", first_answer_token(cfg_guard=False)),
+            ("Tiller, guarded", "tiller", first_answer_token(cfg_guard=True)),
         ],
     ),
     "four-users": Workload("tokens/s", both(four_users)),

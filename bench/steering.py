@@ -6,6 +6,7 @@ python -m bench.steering --plot docs/images/steering.png
 
 import argparse
 import json
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -103,6 +104,8 @@ def main() -> None:
     parser.add_argument("--replies", type=Path, help="write every reply here, as JSON lines")
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
+    if arguments.plot and not find_spec("matplotlib"):
+        parser.error("--plot needs matplotlib: run uv sync --inexact --group bench")
 
     asked = [case for case in cases(arguments.half) for _ in range(arguments.seeds)]
     # The recipes of one case run side by side, so that its prompts are read once.
