@@ -5,7 +5,7 @@ from itertools import groupby
 from pathlib import Path
 
 from tiller.settings import Declaration, GenerationSettings, declarations
-from tiller.settings.generation import INT_MAX
+from tiller.settings.declaration import INT_MAX
 
 PAGE = Path(__file__).parent.parent / "docs" / "settings.md"
 INTRODUCTION = """\
@@ -25,7 +25,7 @@ Each token is chosen in this order: [guidance](steering.md), [bans](banned-phras
 and the temperature. `n_probs` reports the distribution after guidance and bans, before the rest.
 
 This page is written by `python -m scripts.settings_page` from
-`backend/tiller/settings/generation.py`.
+`backend/tiller/settings/`.
 """
 
 

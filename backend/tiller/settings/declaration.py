@@ -3,12 +3,20 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field
+
+INT_MAX = 2**31 - 1
+# A bound far above any useful value, and small enough that no logit overflows.
+MAX_MAGNITUDE = 10_000
 
 ControlType = Literal[
     "number", "integer", "boolean", "text", "multiline", "strings", "json", "choice"
 ]
 _CONTROL_TYPES = {bool: "boolean", int: "integer", float: "number"}
+
+
+class SettingsGroup(BaseModel, frozen=True, allow_inf_nan=False, defer_build=True):
+    """Some of the fields of `GenerationSettings`."""
 
 
 @dataclass(frozen=True)
