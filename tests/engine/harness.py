@@ -136,6 +136,7 @@ class ModelledContext:
     batch_size = 64
     max_outputs = 48
     has_short_window = False
+    can_abort = True
 
     def __init__(self, size, cells, sequences=12, can_shift=True, can_rewind=True, echoes=False):
         self.size, self.cells, self.sequences, self.echoes = size, cells, sequences, echoes

@@ -106,6 +106,14 @@ class KvCache:
         own.append(Checkpoint(len(sequence), self._context.save(sequence.id), temporary))
         enforce_budget([each.checkpoints for each in self.busy + self.idle], self._budget)
 
+    def can_return_to_end(self, sequence: CachedSequence) -> bool:
+        """Whether tokens added from now on can be undone. Saves a checkpoint if that takes one."""
+        if not (self._context.needs_checkpoints and sequence.tokens):
+            return True
+        if self._budget.per_sequence:
+            self.checkpoint(sequence, temporary=True)
+        return any(each.length == len(sequence) for each in sequence.checkpoints)
+
     def truncate(self, sequence: CachedSequence, length: int) -> None:
         """Keep the first `length` tokens, or fewer if the model must roll back to a checkpoint."""
         if length >= len(sequence):

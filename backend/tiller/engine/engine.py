@@ -141,10 +141,10 @@ class Engine(ModelThread):
         submission = Submission()
         for job in jobs:
             job.submission = submission
-        generation = Generation(jobs)
+        generation = Generation(jobs, self._scheduler.cancel)
         with self._wake:
             self._check_queue(self.queued + len(jobs), "completions")
-            self._scheduler.waiting.extend(jobs)
+            self._scheduler.add(jobs)
             self._wake.notify()
         return generation
 
@@ -155,11 +155,19 @@ class Engine(ModelThread):
             is_named = conversations is None or scope.conversation in conversations
             return is_named and scope.owner == owner
 
-        self._call(lambda: self._scheduler.erase(is_erased, evict=evict))
+        def erase(scheduler: Scheduler = self._scheduler) -> None:
+            jobs = (*scheduler.running, *scheduler.waiting.copy())
+            scheduler.prompt_cache.erase(is_erased, jobs, evict=evict)
+
+        self._call(erase)
 
     async def with_slots(self, action: Callable[[Slots], T]) -> T:
         """Run `action` on the engine's thread, between two steps."""
-        return await asyncio.wrap_future(self._call(lambda: action(self._scheduler.slots)))
+        slots = self._scheduler.prompt_cache.slots
+        return await asyncio.wrap_future(self._call(lambda: action(slots)))
+
+    def _interrupt(self) -> None:
+        self._scheduler.interrupt()
 
     def _call(self, function: Callable[[], T]) -> Future[T]:
         result: Future[T] = Future()

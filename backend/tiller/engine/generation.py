@@ -1,7 +1,7 @@
 """The asyncio side of submitted completions: their stream of events, and cancellation."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from typing import Self
 
@@ -16,8 +16,9 @@ from tiller.settings import SettingError
 class Generation:
     """An async iterator of events. Use it in a `with` block, which cancels the jobs on exit."""
 
-    def __init__(self, jobs: list[Job]) -> None:
+    def __init__(self, jobs: list[Job], cancel: Callable[[list[Job]], None]) -> None:
         self._jobs = jobs
+        self._cancel = cancel
         self._loop = asyncio.get_running_loop()
         self._inbox: asyncio.Queue[list[Message]] = asyncio.Queue()
         self._detokenizers = [Detokenizer() for _ in jobs]
@@ -29,8 +30,7 @@ class Generation:
             job.deliver = self._deliver
 
     def cancel(self) -> None:
-        for job in self._jobs:
-            job.cancelled = True
+        self._cancel(self._jobs)
 
     def __enter__(self) -> Self:
         return self

@@ -25,7 +25,11 @@ class ModelThread:
         with self._wake:
             self._stopped = True
             self._wake.notify()
+        self._interrupt()
         self._thread.join(_CLOSE_SECONDS)
+
+    def _interrupt(self) -> None:
+        """Cut short what the thread is computing, if that is possible."""
 
     def _check_queue(self, new_length: int, items: str) -> None:
         if self._stopped:

@@ -3,18 +3,12 @@
 from dataclasses import dataclass, field
 
 from tiller.engine.checkpoint_positions import will_save_for
+from tiller.engine.chunk_sizes import ChunkSizes
 from tiller.engine.costs import DecodeCosts, draft_lengths
 from tiller.engine.job import Branch, Job
 from tiller.engine.prefixes import common_length
 from tiller.llama import Context
 from tiller.llama.patches import Tile
-
-# Seconds of prefill per step. They bound a running stream's stall, and a cancellation's delay.
-_PREFILL_SECONDS_BUSY = 0.15
-_PREFILL_SECONDS_ALONE = 0.5
-# llama.cpp's CPU attention has a faster kernel for whole blocks of this many tokens.
-_BLOCK = 64
-_MIN_PREFILL_CHUNK = 16
 
 
 @dataclass
@@ -36,6 +30,8 @@ class JobBatch:
     """Speculative tokens that every branch evaluates, to be verified by sampling."""
     tile: Tile | None = None
     """The image tile that the only entry stands for. It is decoded after the text batch."""
+    abortable: bool = False
+    """Whether the batch is a long chunk, which a cancellation or a new request aborts."""
 
     @property
     def rows(self) -> int:
@@ -48,21 +44,50 @@ class BatchPlanner:
         self._n_ctx = n_ctx
         self._draft_limit = draft_limit
         self._costs = DecodeCosts()
-        self._seconds_per_prompt_token = _PREFILL_SECONDS_ALONE / _BLOCK
+        self.chunks = ChunkSizes()
+        self._steps = 0
 
     def plan(self, jobs: list[Job], free_cells: int) -> list[JobBatch]:
-        """Give each generating job its next token, and the time left to the oldest prefills."""
-        streaming = [job for job in jobs if not job.is_prefilling]
-        prefilling = [job for job in jobs if job.is_prefilling]
-        plan = [_sampling_batch(job, []) for job in streaming]
-        if not prefilling:
+        """Give each generating job its next token, and the time left to the prefills."""
+        plan = [_sampling_batch(job, []) for job in jobs if not job.is_prefilling]
+        if len(plan) == len(jobs):
             self._add_draft_tokens(plan, free_cells)
             return plan
+        if _is_repeatable(jobs):
+            size = self._context.ubatch_size
+        else:
+            size = self.chunks.beside_streams() if plan else self.chunks.alone(_backlog(jobs))
+        return self._add_prefills(plan, jobs, size)
+
+    def long_chunk(self, jobs: list[Job]) -> list[JobBatch]:
+        """A whole ubatch of prompts, if that is slow and none of the jobs would wait for it.
+
+        A mixture of experts needs so many rows to read each expert's weights only a few times.
+        The caller must be able to abort the batch.
+        """
+        ubatch = self._context.ubatch_size
+        shortest = min(_backlog([job]) for job in jobs)
+        if (
+            min(ubatch, shortest) <= self.chunks.alone(_backlog(jobs))
+            or (len(jobs) > 1 and shortest < ubatch)
+            or (self.chunks.is_backing_off and not _is_repeatable(jobs))
+        ):
+            return []
+        return self._add_prefills([], jobs, ubatch)
+
+    def _in_reading_order(self, jobs: list[Job]) -> list[Job]:
+        """Oldest first; but in every other step, a much shorter prompt goes before the rest."""
+        first, shortest = jobs[0], min(jobs, key=lambda job: _backlog([job]))
+        if self._steps % 2 or 2 * _backlog([shortest]) >= _backlog([first]):
+            return jobs
+        return sorted(jobs, key=lambda job: job is not shortest)
+
+    def _add_prefills(self, plan: list[JobBatch], jobs: list[Job], chunk: int) -> list[JobBatch]:
         room = self._context.batch_size - sum(len(job.branches) for job in jobs)
         outputs = self._context.max_outputs - sum(len(job.branches) for job in jobs)
-        budget = min(room, self._chunk_size(jobs, bool(streaming)))
+        budget = min(room, chunk)
         ahead: list[tuple[Job, Branch]] = []
-        for job in prefilling:
+        for job in self._in_reading_order([job for job in jobs if job.is_prefilling]):
             # At most one image tile per step, since encoding it stalls every stream.
             if not any(work.tile for work in plan) and (tile_batch := self._next_tile(job, ahead)):
                 plan.append(tile_batch)
@@ -96,24 +121,12 @@ class BatchPlanner:
         return None
 
     def record(self, plan: list[JobBatch], seconds: float) -> None:
+        self._steps += 1
         rows = sum(work.rows for work in plan)
         if all(w.samples and w.rows == len(w.entries) * (1 + len(w.draft)) for w in plan):
             self._costs.record(rows, seconds)
-        elif rows >= _MIN_PREFILL_CHUNK:
-            self._seconds_per_prompt_token = (self._seconds_per_prompt_token + seconds / rows) / 2
-
-    def _chunk_size(self, jobs: list[Job], beside_streams: bool) -> int:
-        # Logits depend on the batch's shape, so a repeatable request cannot go by the clock.
-        if len(jobs) == 1 and not jobs[0].settings.cache_prompt:
-            return self._context.ubatch_size
-        seconds = _PREFILL_SECONDS_BUSY if beside_streams else _PREFILL_SECONDS_ALONE
-        size = int(seconds / self._seconds_per_prompt_token)
-        if beside_streams:
-            return size // _BLOCK * _BLOCK or max(_MIN_PREFILL_CHUNK, size // 4 * 4)
-        size = max(1, size // _BLOCK) * _BLOCK
-        backlog = sum(branch.backlog for job in jobs for branch in job.branches)
-        # A remainder of less than a block would take the slow kernel, at the longest context.
-        return backlog if backlog < size + _BLOCK else size
+        else:
+            self.chunks.record(rows, seconds)
 
     def _can_share_later(self, job: Job, branch: Branch, ahead: list[tuple[Job, Branch]]) -> bool:
         """Whether another branch in this batch prefills the same tokens, to be shared later."""
@@ -149,6 +162,15 @@ class BatchPlanner:
         room = self._n_ctx - max(len(branch.tokens) for branch in job.branches)
         remaining = job.remaining - len(job.decoder.held)
         return job.decoder.draft_tokens(max(0, min(self._draft_limit, remaining - 1, room - 1)))
+
+
+def _backlog(jobs: list[Job]) -> int:
+    return sum(branch.backlog for job in jobs for branch in job.branches)
+
+
+def _is_repeatable(jobs: list[Job]) -> bool:
+    """Logits depend on the batch's shape, so a repeatable request cannot go by the clock."""
+    return len(jobs) == 1 and not jobs[0].settings.cache_prompt
 
 
 def _sampling_batch(job: Job, begun: list[BatchEntry]) -> JobBatch:

@@ -4,7 +4,7 @@ import logging
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, count
 
@@ -19,12 +19,11 @@ from tiller.engine.job_factory import JobFactory
 from tiller.engine.messages import Counters, EngineError, PromptLogprobs
 from tiller.engine.planner import BatchPlanner, JobBatch
 from tiller.engine.prefixes import common_length
-from tiller.engine.prompt_cache.keys import CacheScope
-from tiller.engine.prompt_cache.offload import BLOCK, Offloader
-from tiller.engine.prompt_cache.slots import Slots
+from tiller.engine.prompt_cache.job_cache import JobCache
 from tiller.engine.prompt_cache.store import PromptStore
 from tiller.guards.pictures import PictureError
 from tiller.llama import Batch, Context, LlamaError, Logits
+from tiller.llama.abort import AbortFlag, DecodeAborted
 from tiller.llama.patches import Tile
 from tiller.sampling.logprobs import logprobs_of
 from tiller.settings import SettingError
@@ -37,7 +36,7 @@ _RECURRENT_INTERVAL, _SWA_INTERVAL = 16, 512
 
 
 class Scheduler:
-    """Runs on the engine's thread. Other threads may append to `waiting`, and read."""
+    """Runs on the engine's thread. Other threads may `add`, `cancel`, `interrupt` and read."""
 
     def __init__(
         self,
@@ -59,13 +58,32 @@ class Scheduler:
         """Jobs preempted for lack of KV cells. No job is admitted until a slot is released."""
         store = store or PromptStore(0, None, 0)
         self.cache = KvCache(context, checkpoints, store.is_enabled)
-        self.offloader = Offloader(self.cache, store, fingerprint)
-        self.slots = Slots(self.cache, self.offloader)
+        full_contexts = context.cells // job_factory.n_ctx
+        self.prompt_cache = JobCache(self.cache, store, fingerprint, full_contexts)
+        self.offloader = self.prompt_cache.offloader
+        self._abort = AbortFlag()
+        """Set when something has happened since the step began that a long chunk would delay."""
         self.waiting: deque[Job] = deque()
         self.running: list[Job] = []
         self.counters = Counters()
 
+    def add(self, jobs: list[Job]) -> None:
+        self.waiting.extend(jobs)
+        if len(self.running) < self._slots:
+            self.interrupt()
+
+    def cancel(self, jobs: list[Job]) -> None:
+        for job in jobs:
+            job.cancelled = True
+        if not set(self.running).isdisjoint(jobs):
+            self.interrupt()
+
+    def interrupt(self) -> None:
+        """Abort the long chunk of a prompt that this step may be reading."""
+        self._abort.set()
+
     def step(self) -> None:
+        self._abort.clear()
         self.offloader.begin_step()
         self._drop_cancelled()
         self._admit()
@@ -87,14 +105,6 @@ class Scheduler:
                 messages, job.outbox = job.outbox, []
                 job.deliver(messages)
         self._unsent.clear()
-
-    def erase(self, is_erased: Callable[[CacheScope], bool], *, evict: bool) -> None:
-        """Drop conversations from the prompt cache's memory, and save no more of them."""
-        for job in (*self.running, *self.waiting.copy()):
-            if job.scope and is_erased(job.scope):
-                job.scope = job.scope.read_only()
-        self.offloader.erase(is_erased, evict=evict)
-        self.slots.forget(is_erased)
 
     def save_all(self) -> None:
         """Before the engine ends: save what running jobs have read too."""
@@ -127,8 +137,7 @@ class Scheduler:
             while self.cache.evict():
                 pass
         taken = {other.slot for other in self.running}
-        named = [job.request.slot] if 0 <= job.request.slot < self._slots else []
-        job.slot = next(slot for slot in chain(named, count()) if slot not in taken)
+        job.slot = next(slot for slot in chain(self._named_slot(job), count()) if slot not in taken)
         job.started_at = job.started_at or time.perf_counter()
         for branch in job.branches:
             branch.sequence = self.cache.open(job.cache_owner, job.scope)
@@ -138,8 +147,7 @@ class Scheduler:
         if not job.prompt_length:
             self._finish(job, _LIMIT)
             return
-        for branch in job.branches:
-            branch.restoring = self._restore(job, branch) if job.scope else None
+        self.prompt_cache.begin_restoring(job)
         self._adopt_prefixes(job)
         if self._job_factory.has_checkpoints and not job.prefill_done:
             for branch in job.branches:
@@ -148,6 +156,10 @@ class Scheduler:
                 plan_checkpoints(branch, others, self._reusable_idle(job), exact)
         if job.request.report_progress and not job.prefill_done:
             job.outbox.append(job.progress())
+
+    def _named_slot(self, job: Job) -> list[int]:
+        """The slot that the request names, if there is such a slot."""
+        return [job.request.slot] if 0 <= job.request.slot < self._slots else []
 
     def _has_room_for(self, job: Job) -> bool:
         if not self.running:
@@ -171,23 +183,12 @@ class Scheduler:
             sources += self._reusable_idle(job)
             had = len(branch.sequence)
             self.cache.adopt_prefix(branch.sequence, branch.tokens[:-1], sources)
-            # One branch at a time, so that the next can share what this one gets.
-            may_restore = next((b for b in job.branches if b.restoring), None) is branch
-            if may_restore and branch.restoring and self.offloader.advance(branch.restoring):
-                branch.restoring = None
+            self.prompt_cache.continue_restoring(job, branch)
             gained = max(0, len(branch.sequence) - had)
             if not job.prefill_done:
                 job.reused += gained
                 job.count(cache_n=gained if is_main else 0)
                 self.counters.prompt_tokens_cached += gained
-
-    def _restore(self, job: Job, branch: Branch) -> Iterator[None]:
-        # A whole restored sequence shares no cells, and the job may fit only by sharing.
-        fits = len(job.branches) * self._job_factory.n_ctx <= self._context.cells
-        may_unshare = fits or len(branch.sequence) < BLOCK
-        yield from self.offloader.restore(
-            branch.sequence, branch.tokens[:-1], may_unshare=may_unshare
-        )
 
     def _shareable_branches(self, job: Job) -> list[Branch]:
         others = [other for other in self.running if job.may_share_with(other)]
@@ -220,7 +221,7 @@ class Scheduler:
                 break
             try:
                 jobs = self._adapter_turns.next_jobs(ready)
-                plan = self._planner.plan(jobs, self.cache.free_cells)
+                plan = self._long_chunk(jobs) or self._planner.plan(jobs, self.cache.free_cells)
             except Exception as error:
                 self._fail_unplannable(error)
                 continue
@@ -240,6 +241,24 @@ class Scheduler:
                 self._preempted.add(job)
         return []
 
+    def _long_chunk(self, jobs: list[Job]) -> list[JobBatch]:
+        """The planner's long chunk, if aborting it would lose nothing but the chunk itself."""
+        context = self._context
+        # The next decode first moves shifted cells, and an abort would leave that half done.
+        is_shifted = any(sequence.shifted_from is not None for sequence in self.cache.busy)
+        if not context.can_abort or jobs != self.running or is_shifted:
+            return []
+        plan = self._planner.long_chunk(jobs)
+        sequences = [entry.branch.sequence for work in plan for entry in work.entries]
+        # A batch of several recurrent states also moves the states of sequences outside it.
+        if any(work.tile for work in plan) or (len(sequences) > 1 and not context.can_rewind):
+            return []
+        if not all(self.cache.can_return_to_end(sequence) for sequence in sequences):
+            return []
+        for work in plan:
+            work.abortable = True
+        return plan
+
     def _fail_unplannable(self, error: Exception) -> None:
         """After a planner error, fail each job that also fails alone, or else all of them."""
         jobs = self.running.copy()
@@ -250,7 +269,7 @@ class Scheduler:
             self._fail(jobs, error)
 
     def _run(self, plan: list[JobBatch]) -> None:
-        batch = Batch()
+        batch = Batch(abort=self._abort if plan[0].abortable else None)
         spans: list[list[slice]] = []
         for work in plan:
             spans.append([])
@@ -261,6 +280,10 @@ class Scheduler:
         started = time.perf_counter()
         try:
             logits = self._context.decode(batch)
+        except DecodeAborted:
+            self._planner.chunks.record_abort(time.perf_counter() - started)
+            self._roll_back(plan)
+            return
         except Exception as error:
             self._fail([work.job for work in plan], error)
             return
@@ -273,6 +296,13 @@ class Scheduler:
             self._unsent.append(work.job)
             with self._isolating_errors(work.job):
                 self._advance(work, [logits[span] for span in work_spans])
+
+    def _roll_back(self, plan: list[JobBatch]) -> None:
+        for work in plan:
+            with self._isolating_errors(work.job):
+                for entry in work.entries:
+                    sequence = entry.branch.sequence
+                    self.cache.truncate(sequence, len(sequence) - len(entry.tokens))
 
     def _decode_image_tile(self, work: JobBatch, tile: Tile) -> None:
         self.send()
@@ -297,7 +327,7 @@ class Scheduler:
         stop_reason = self._sample(job, work.draft, logits)
         if not job.decoder.guided:
             while len(job.branches) > 1:
-                self._release_sequence(job.branches.pop().sequence)
+                self.prompt_cache.release(job.branches.pop().sequence)
         if stop_reason := stop_reason or self._shift_full_branches(job):
             self._finish(job, stop_reason)
         elif job.request.report_held:
@@ -382,8 +412,8 @@ class Scheduler:
         counters.predicted_tokens += job.timings.predicted_n
         counters.predicted_seconds += job.timings.predicted_ms / 1000
         counters.longest_sequence = max(counters.longest_sequence, len(job.branches[0].sequence))
-        slot = job.request.slot if 0 <= job.request.slot < self._slots else job.slot
-        self.slots.record(job.request.owner, slot, job.branches[0].sequence)
+        [slot] = self._named_slot(job) or [job.slot]
+        self.prompt_cache.slots.record(job.request.owner, slot, job.branches[0].sequence)
         self._release(job)
         self._unsent.append(job)
         self._preempted.clear()
@@ -397,11 +427,7 @@ class Scheduler:
         """A job that fails as it starts may still be waiting, and have only some sequences."""
         (self.running if job in self.running else self.waiting).remove(job)
         for sequence in self._sequences_of(job):
-            self._release_sequence(sequence)
-
-    def _release_sequence(self, sequence: CachedSequence) -> None:
-        self.cache.release(sequence)
-        self.offloader.schedule(sequence)
+            self.prompt_cache.release(sequence)
 
     def _sequences_of(self, job: Job) -> list[CachedSequence]:
         return [branch.sequence for branch in job.branches if branch.sequence in self.cache.busy]

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from gguf import GGMLQuantizationType
 from numpy.typing import NDArray
 
+from tiller.llama.abort import AbortFlag, DecodeAborted
 from tiller.llama.adapters import Scales
 from tiller.llama.breakdown import HOST, MemoryUse, memory_by_device
 from tiller.llama.cores import usable_cores
@@ -21,6 +23,7 @@ Logits = NDArray[np.float32]
 
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _LOGIT_BYTES = 4
+_STATUS_ABORTED = 2
 _PARTIAL = lib.LLAMA_STATE_SEQ_FLAGS_PARTIAL_ONLY
 
 
@@ -31,6 +34,8 @@ class Batch:
     sequences: list[int] = field(default_factory=list)
     outputs: list[int] = field(default_factory=list)
     """The indices of the tokens whose logits are wanted."""
+    abort: AbortFlag | None = None
+    """If this is set during the decode, that ends with `DecodeAborted`."""
 
     def add(self, sequence: int, start: int, tokens: list[int], outputs: int) -> slice:
         """Append tokens, the last `outputs` with logits. Returns their slice of the result."""
@@ -57,7 +62,8 @@ def decode_rows(
     for row in outputs:
         wanted[row] = True
     if status := lib.llama_decode(context, native):
-        raise failure(f"llama.cpp could not evaluate a batch: status {status}")
+        error = failure(f"llama.cpp could not evaluate a batch: status {status}")
+        raise DecodeAborted(*error.args) if status == _STATUS_ABORTED else error
 
 
 def context_params(options: ContextOptions) -> Any:
@@ -133,6 +139,8 @@ class Context:
         )
         self.has_blocks = not (model.is_recurrent or model.sliding_window)
         """Whether every token keeps a cell of its own, so that any range can be exported."""
+        self.can_abort = not model.has_workers
+        """Whether a slow decode heeds `Batch.abort`. An RPC worker finishes its whole graph."""
         self._window = model.sliding_window
         self._positions = Positions()
         self._vocabulary_size = model.n_vocab
@@ -159,8 +167,9 @@ class Context:
         if self._positions:
             positions = list(map(self._positions.of, batch.sequences, positions))
         rows = list(zip(batch.tokens, positions, batch.sequences, strict=True))
-        decode_rows(self._handle, self._batch, rows, batch.outputs)
-        lib.llama_synchronize(self._handle)
+        with batch.abort.watched_by(self._handle) if batch.abort else nullcontext():
+            decode_rows(self._handle, self._batch, rows, batch.outputs)
+            lib.llama_synchronize(self._handle)
         if not batch.outputs:
             return []
         shape = (len(batch.outputs), self._vocabulary_size)

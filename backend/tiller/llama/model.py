@@ -70,6 +70,7 @@ class Model:
         params.kv_overrides = _override_list({**self._overrides, **(overrides or {})})
         self.rope = options.rope
         self.path = options.path
+        self.has_workers = bool(options.placement.workers)
         self.dependents = ExitStack()
         """Resources, such as the projector, that `close` frees before the weights."""
         with capture_log() as log:
