@@ -23,13 +23,14 @@ EXPORTED int32_t read_memory(const char *from, size_t bytes, size_t streams) {
 
 // Both return the number of products that they added up.
 EXPORTED int64_t multiply_integers(int64_t rounds, const int8_t *inputs) {
-    constexpr int WORDS = HAS_VNNI ? 1 : 8;
-    Ints sums[CHAINS] = {}, weights[WORDS] = {};
-    for (int64_t round = 0; round < rounds / WORDS; round++) {
-        UNROLLED for (Ints &sum : sums) {
-            UNROLLED for (Ints &word : weights) { asm volatile("" : "+v"(word)); }
-            sum = add_products<4, WORDS>(sum, weights, inputs);
+    Ints sums[CHAINS] = {}, weights = {};
+    const Ints four = all(load<int32_t>(inputs));
+    for (int64_t round = 0; round < rounds; round++) {
+        UNROLLED for (int i = 0; i < CHAINS; i++) {
+            asm volatile("" : "+v"(weights));
+            Ints sum = Dot<4>::add(sums[i], weights, four);
             asm volatile("" : "+v"(sum));
+            sums[i] = sum;
         }
     }
     return rounds * CHAINS * sizeof(Ints);

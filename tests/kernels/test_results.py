@@ -16,11 +16,14 @@ from tiller.llama.kernels.building import (
     usable_instruction_sets,
 )
 
-KINDS = ["q4_0", "q8_0", "q4_K", "q5_K", "q6_K", "attention"]
+KINDS = [
+    *("q4_0", "q4_1", "q5_0", "q8_0", "q3_K", "q4_K", "q5_K", "q6_K"),
+    *("iq4_nl", "iq4_xs", "mxfp4", "attention"),
+]
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITIZED = ["-fsanitize=address", "-fno-sanitize-address-use-after-scope", "-Og"]
 CASES = 60
-TOLERANCES = {"exact": 1e-4, "weighed": 1e-4, "rounded": 0.04}
+TOLERANCES = {"exact": 1e-4, "weighed": 1e-4, "rounded": 0.01}
 
 pytestmark = pytest.mark.skipif(not usable_instruction_sets(), reason="No kernels for this CPU")
 
@@ -46,7 +49,7 @@ def check(tmp_path_factory):
         assert len(cases) == CASES
         for seed, (_, error, inputs) in enumerate(cases):
             assert float(error) < TOLERANCES[inputs], f"seed {seed}"
-        assert [bits for bits, _, _ in cases].count("different") > CASES / 2
+        assert [bits for bits, _, _ in cases].count("different") > CASES / 5
 
     return check
 

@@ -17,6 +17,7 @@ Kernel *kernel_for(const ggml_tensor *op) {
     }
     switch (op->op) {
     case GGML_OP_MUL_MAT:
+    case GGML_OP_MUL_MAT_ID:
         return product_kernel(op);
     case GGML_OP_FLASH_ATTN_EXT:
         return attention_kernel(op);
@@ -51,14 +52,16 @@ class Extension : public Extra {
     Extra *repacking;
 };
 
-// Keeps all weights from ggml's AMX kernels, which would have the first pick. They are slower than
-// ours, and crash where GCC 12 built them without scripts/llama-cpp.cmake.
-class WithoutAmx : public Extra {
+// Keeps the types of weights that we multiply from ggml's AMX kernels, which would have the first
+// pick. Those crash on quantised weights where GCC 12 built them without scripts/llama-cpp.cmake.
+class AmxForOtherTypes : public Extra {
   public:
-    explicit WithoutAmx(Extra *amx) : amx(amx) {}
+    explicit AmxForOtherTypes(Extra *amx) : amx(amx) {}
 
     bool supports_op(ggml_backend_dev_t device, const ggml_tensor *op) override {
-        const bool declined = enabled && op->src[0] && !op->src[0]->data;
+        const ggml_tensor *weights = op->src[0];
+        const bool declined =
+            enabled && weights && !weights->data && product_kernel_of(weights->type);
         return !declined && amx->supports_op(device, op);
     }
 
@@ -79,7 +82,7 @@ template <class Front> bool stand_before(const char *name) {
 }
 
 bool install() {
-    stand_before<WithoutAmx>("AMX");
+    stand_before<AmxForOtherTypes>("AMX");
     return stand_before<Extension>("CPU_REPACK");
 }
 

@@ -1,6 +1,7 @@
 // Vectors of LANES floats or integers: the primitives of this CPU, and what is built on them.
 #pragma once
 
+#include "dot_x86.h"
 #include "simd_x86.h"
 
 #include <initializer_list>

@@ -137,31 +137,13 @@ INLINE void load_transposed(const char *from, size_t stride, Ints *words) {
     words[3] = Ints(WIDE(unpackhi_epi64)(b, d));
 }
 
-// Adds to each lane the products of its 4 * WORDS weights, of BITS bits each, with the inputs.
-// Weights are unsigned, except for those of eight bits without VNNI, which would overflow.
-template <int BITS, int WORDS>
-INLINE Ints add_products(Ints sums, const Ints *weights, const int8_t *inputs) {
-    const auto four = [&](int word) { return Native(all(load<int32_t>(inputs + 4 * word))); };
-#if HAS_VNNI
-    UNROLLED for (int word = 0; word < WORDS; word++) {
-        sums = Ints(WIDE(dpbusd_epi32)(Native(sums), Native(weights[word]), four(word)));
-    }
-#else
-    // How many products a 16-bit sum holds without overflow.
-    constexpr int RUN = BITS < 8 ? 128 >> BITS : 1;
-    UNROLLED for (int first = 0; first < WORDS; first += RUN) {
-        Native pairs = _mm256_setzero_si256();
-        UNROLLED for (int word = first; word < first + RUN; word++) {
-            const Native w = Native(weights[word]);
-            pairs = _mm256_add_epi16(
-                pairs, BITS < 8 ? _mm256_maddubs_epi16(w, four(word))
-                                : _mm256_maddubs_epi16(_mm256_abs_epi8(w),
-                                                       _mm256_sign_epi8(four(word), w)));
-        }
-        sums += Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-    }
-#endif
-    return sums;
+// a * b + c with one rounding, whatever the compiler would have chosen.
+INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return WIDE(fmadd_ps)(a, b, c); }
+
+// Replaces each byte, which must be under 16, by that entry of the table.
+INLINE Ints looked_up(const int8_t (&table)[16], Ints indices) {
+    const Native entries = load_quarters(reinterpret_cast<const char *>(table), 0);
+    return Ints(WIDE(shuffle_epi8)(entries, Native(indices)));
 }
 
 } // namespace tiller
