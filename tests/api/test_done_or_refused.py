@@ -46,8 +46,6 @@ def test_every_field_in_llama_servers_source_is_decided():
     [
         {"grammar_lazy": True},
         {"grammar_triggers": [{"type": 1, "value": "{"}]},
-        {"n_indent": 4},
-        {"t_max_predict_ms": 500},
         {"n_discard": 8},
         {"lora": [{"id": 0, "scale": 1.0}]},
         {"grammar": 'root ::= "a"', "json_schema": {"const": 1}},
@@ -56,6 +54,11 @@ def test_every_field_in_llama_servers_source_is_decided():
 )
 def test_what_is_not_done_is_refused_by_name(api, route, fields):
     assert f"'{next(iter(fields))}'" in refusal(api, route, fields)
+
+
+@pytest.mark.parametrize("name", ["n_indent", "t_max_predict_ms"])
+def test_a_chat_refuses_the_limits_of_a_code_completion(api, name):
+    assert f"'{name}'" in refusal(api, "/v1/chat/completions", {name: 4})
 
 
 @pytest.mark.parametrize("route", ROUTES)

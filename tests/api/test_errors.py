@@ -33,7 +33,7 @@ IMAGE = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": 
         ("/completion", {"cfg_scale": 2, "cfg_negative_prompt": [2**40]}, "cfg_negative_prompt"),
         ("/completion", {"cfg_negative_prompt": ["a", "b"]}, "cfg_negative_prompt"),
         ("/completion", {"cfg_prompts": [{"prompt": [99999], "weight": 1}]}, "cfg_prompts"),
-        ("/v1/completions", {"suffix": "end"}, "suffix"),
+        ("/v1/completions", {"suffix": 7}, "suffix"),
         ("/v1/completions", {"best_of": 3}, "best_of"),
         (CHAT, {"messages": []}, "messages"),
         (CHAT, {"messages": [{"content": "a"}]}, "messages.0.role"),

@@ -30,6 +30,7 @@ CHANGES = {
     "n_predict": (3, {}),
     "stop": (["a"], LOOPING),
     "ignore_eos": (True, {"logit_bias": [[EOS, 99]]}),
+    "n_indent": (4, {"grammar": 'root ::= "a\\nb"'}),
     "n_keep": (200, {"prompt": LONG, "context_shift": True}),
     "context_shift": (True, {"prompt": "x" * 500}),
     "temperature": (3, {}),
@@ -83,6 +84,8 @@ ELSEWHERE = RULES | {
     "n_probs",
     "post_sampling_probs",
     "cache_prompt",
+    "n_cache_reuse",
+    "t_max_predict_ms",
 }
 
 

@@ -6,8 +6,8 @@ from tiller.settings import SettingError, parse_settings
 @pytest.mark.parametrize(
     ("order", "expected"),
     [
-        ("kit", ["top_k", "temperature"]),
-        ("top-k; infill;Temp;", ["top_k", "temperature"]),
+        ("kit", ["top_k", "infill", "temperature"]),
+        ("top-k; infill;Temp;", ["top_k", "infill", "temperature"]),
         ("Temperature", ["temperature"]),
         ("", []),
         # SillyTavern adds today's names to a list that an older version saved.

@@ -12,6 +12,7 @@ from tiller.api.errors import respond_with_error
 from tiller.api.llama_cpp import (
     completion,
     embeddings,
+    infill,
     lora_adapters,
     metrics,
     rerank,
@@ -41,6 +42,7 @@ def create_app(engine: Future[Runner], options: ApiOptions) -> FastAPI:
     app.state.loader = Loader(engine, options)
     for routes in (
         completion,
+        infill,
         text_completions,
         chat_completions,
         chat,

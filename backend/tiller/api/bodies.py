@@ -86,16 +86,21 @@ class GenerationBody(Body):
         check_copies(fields, copies=self.copies)
 
 
-class PromptBody(GenerationBody):
+class RawBody(GenerationBody):
+    """The body of a route that applies no chat template."""
+
     own_settings = COMPLETION_SETTINGS
 
-    prompt: Prompts = Field(description="Text, token ids, a mix of both, or a list of prompts.")
     logprobs: TopCount | None = Field(default=None, description="Alias of n_probs.")
     reply_start: str = Field(
         default="",
         description="The part of the reply that the prompt ends with, in which a banned phrase "
         "may begin.",
     )
+
+
+class PromptBody(RawBody):
+    prompt: Prompts = Field(description="Text, token ids, a mix of both, or a list of prompts.")
 
     def check_size(self, fields: dict[str, Any]) -> None:
         if len(self.prompt) * self.copies > limits.MAX_COMPLETIONS:

@@ -28,6 +28,17 @@ def prompt_requests(
     service: Service, body: PromptBody, fields: dict[str, Any]
 ) -> list[EngineRequest]:
     """One request for each prompt of a completion route."""
+    with naming_field("prompt"):
+        prompts = [service.tokenizer.prompt(prompt) for prompt in body.prompt]
+    as_sent = raw_requests(service, prompts, fields, service.options.defaults)
+    with naming_field("prompt"):
+        return completions_with_server_prompt(service, zip(body.prompt, as_sent, strict=True))
+
+
+def raw_requests(
+    service: Service, prompts: list[list[int]], fields: dict[str, Any], defaults: GenerationSettings
+) -> list[EngineRequest]:
+    """A request for each of these finished prompts, with the settings in `fields`."""
 
     def tokens(field: str, prompt: Prompt) -> list[int]:
         with naming_field(field):
@@ -37,25 +48,18 @@ def prompt_requests(
         in_use = settings.cfg_scale != 1 and settings.cfg_negative_prompt
         return tokens("cfg_negative_prompt", settings.cfg_negative_prompt) if in_use else []
 
-    variants = _settings_by_negative(fields, service.options.defaults, len(body.prompt))
-    _refuse_wishes(variants[0], service.options.defaults)
+    variants = _settings_by_negative(fields, defaults, len(prompts))
+    _refuse_wishes(variants[0], defaults)
     negatives = [(settings, negative_tokens(settings)) for settings in variants]
     weighted = [
         (tokens("cfg_prompts", row.prompt) if row.prompt else [], row.weight)
         for row in variants[0].cfg_prompts
         if row.weight
     ]
-    as_sent = (
-        EngineRequest(
-            tokens("prompt", prompt),
-            *negatives[index % len(negatives)],
-            weighted,
-            continues_prompt=True,
-        )
-        for index, prompt in enumerate(body.prompt)
-    )
-    with naming_field("prompt"):
-        return completions_with_server_prompt(service, zip(body.prompt, as_sent, strict=True))
+    return [
+        EngineRequest(prompt, *negatives[index % len(negatives)], weighted, continues_prompt=True)
+        for index, prompt in enumerate(prompts)
+    ]
 
 
 def _refuse_wishes(settings: GenerationSettings, defaults: GenerationSettings) -> None:

@@ -12,14 +12,14 @@ from tiller.settings import SettingError, check_spelling
 # These fields tune performance or the response's format, and never change the generated text.
 WITHOUT_EFFECT = frozenset(
     {
-        *("id_slot", "slot_id", "n_cache_reuse", "backend_sampling", "sse_ping_interval"),
+        *("id_slot", "slot_id", "backend_sampling", "sse_ping_interval"),
         *("t_max_prompt_ms", "grammar_type", "reasoning_control", "reasoning_format", "verbose"),
         *("timings_per_token", "return_progress", "return_tokens", "response_fields"),
         *("stream_options", "logprobs", "model"),
     }
 )
 # Generation settings that only the routes with a raw prompt support.
-COMPLETION_SETTINGS = frozenset({"context_shift"})
+COMPLETION_SETTINGS = frozenset({"context_shift", "n_indent", "t_max_predict_ms"})
 
 
 class Unsupported(NamedTuple):
@@ -30,15 +30,15 @@ class Unsupported(NamedTuple):
 
 _LAZY = Unsupported("a grammar binds from the first token, and `tools` binds calls alone")
 _TAGS = Unsupported("the chat routes take the marks of a thought from the template")
-_INFILL = Unsupported("Tiller does not fill in the middle")
+_INFILL = Unsupported("use /infill")
 _PICTURES = Unsupported("send pictures in a chat's messages")
 _ONE_REPLY = Unsupported("this route writes one reply", (1,))
 UNSUPPORTED = {
     "grammar_lazy": _LAZY,
     "grammar_triggers": _LAZY,
     "preserved_tokens": Unsupported("start the server with --special to spell out control tokens"),
-    "n_indent": Unsupported("end the reply with `stop` or `n_predict`"),
-    "t_max_predict_ms": Unsupported("limit the reply with `n_predict`", (-1,)),
+    "n_indent": Unsupported("it is for completions; end a chat's reply with `stop`"),
+    "t_max_predict_ms": Unsupported("it is for completions; use `n_predict`", (-1,)),
     "n_discard": Unsupported("a shift always drops half of what `n_keep` does not keep"),
     "reasoning_budget_start_tag": _TAGS,
     "reasoning_budget_end_tag": _TAGS,

@@ -35,7 +35,7 @@ def check_brackets(data: bytes) -> None:
 
 def check_lengths(fields: dict[str, Any]) -> None:
     """Limits the length of token lists, since validating millions of entries takes seconds."""
-    for name in (*_PROMPTS, "reply_tokens"):
+    for name in (*_PROMPTS, "reply_tokens", "input_prefix", "input_suffix"):
         if isinstance(fields.get(name), list) and len(fields[name]) > MAX_PROMPT_TOKENS:
             raise SettingError(name, f"is over the limit of {MAX_PROMPT_TOKENS} tokens")
     if _size(fields.get("chat_template_kwargs")) > MAX_TEMPLATE_BYTES:

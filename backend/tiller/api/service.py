@@ -51,6 +51,10 @@ class ApiOptions:
     """The default of a request's `verbose` field."""
     system_prompt: str = ""
     """The server's system prompt, which goes before that of any conversation."""
+    infill_size: int = 2048
+    """How many tokens around the cursor /infill keeps: the batch size, as in llama-server."""
+    spm_infill: bool = False
+    """Whether a fill-in-the-middle prompt has the suffix before the prefix."""
     is_named: bool = False
     """Whether these are the options of a steered model, and not only the server's flags."""
 

@@ -11,6 +11,7 @@ from tiller.decoding.interface import (
     ReversibleDecoder,
     StopReason,
 )
+from tiller.decoding.line_limits import LineLimits
 from tiller.decoding.stop_strings import StopStringMatcher
 from tiller.llama import Logits
 from tiller.sampling import Sampler
@@ -26,6 +27,8 @@ class BasicDecoder(ReversibleDecoder):
         self._reversible = reversible
         self._remaining = request.max_tokens
         self._stops = StopStringMatcher(request.settings.stop)
+        self._lines = LineLimits(request.settings)
+        self._limits_lines = request.continues_prompt
 
     @property
     def guided(self) -> bool:
@@ -44,15 +47,22 @@ class BasicDecoder(ReversibleDecoder):
             piece = self._vocabulary.piece(sampled.token, special=render_special)
             # Stop strings do not apply inside a tool call, which is useless when cut short.
             (self._stops.skip if sampled.role == "call" else self._stops.push)(piece)
+        if self._limits_lines:
+            self._lines.push(piece or b"")
         marker_bytes = self.sampler.reply_state.held_bytes if self.sampler.reply_state else 0
-        outputs = [OutputToken(sampled, piece, self._stops.safe_bytes, snapshot, marker_bytes)]
-        if self._stops.found:
-            return DecodeStep(
-                outputs, StopReason("word", self._stops.found, self._stops.safe_bytes)
-            )
+        reason = self._stop_reason(is_end)
+        safe = self._stops.safe_bytes if not reason or reason.length is None else reason.length
+        return DecodeStep([OutputToken(sampled, piece, safe, snapshot, marker_bytes)], reason)
+
+    def _stop_reason(self, is_end: bool) -> StopReason | None:
+        stops, cut = self._stops, self._lines.cut
+        if stops.found and (cut is None or stops.safe_bytes <= cut):
+            return StopReason("word", stops.found, stops.safe_bytes)
+        if cut is not None:
+            return StopReason("limit", length=cut)
         if is_end:
-            return DecodeStep(outputs, StopReason("eos"))
-        return DecodeStep(outputs, None if self._remaining else StopReason("limit"))
+            return StopReason("eos")
+        return StopReason("limit") if self._lines.is_late or not self._remaining else None
 
     def without(self, discarded: Sequence[OutputToken]) -> "BasicDecoder":
         assert discarded[0].snapshot, "the decoder is reversible"
@@ -61,4 +71,5 @@ class BasicDecoder(ReversibleDecoder):
     def _snapshot(self) -> Self:
         clone = copy.copy(self)
         clone.sampler, clone._stops = self.sampler.copy(), copy.copy(self._stops)
+        clone._lines = copy.copy(self._lines)
         return clone

@@ -35,6 +35,8 @@ class DecodeRequest:
     """Whether the engine verifies draft tokens for this request."""
     continues_prompt: bool = False
     """The reply continues the prompt's text, so a banned phrase may start in the prompt."""
+    before_cursor: Sequence[int] | None = None
+    """When filling in the middle, the tokens that the reply continues."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +60,7 @@ class StopReason:
     cause: str = ""
     """The stop string or the ban that ended the reply, if any."""
     length: int | None = None
-    """The reply's length in bytes, if a stop string cuts into its tokens."""
+    """The reply's length in bytes, if a stop string or `n_indent` cuts into its tokens."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from tiller.engine.checkpoints import Checkpoint, CheckpointBudget, enforce_budget, latest_up_to
+from tiller.engine.moved_chunks import plan_chunks
 from tiller.engine.prefixes import common_length
 from tiller.engine.prompt_cache.keys import CacheScope
 from tiller.engine.prompt_cache.snapshots import Snapshot
@@ -13,6 +14,18 @@ from tiller.llama import Context, LlamaError
 
 # A sequence that differs from another in at most this many last tokens is cheap to recompute.
 _NEAR_DUPLICATE_TAIL = 32
+
+
+@dataclass(frozen=True)
+class Reuse:
+    """How a request treats earlier sequences, besides sharing their exact prefixes."""
+
+    min_chunk: int = 0
+    """`n_cache_reuse`. Above 0, the request takes shifted cells and keeps them for the next."""
+    is_infill: bool = False
+
+
+_EXACT = Reuse()
 
 
 @dataclass(eq=False)
@@ -23,11 +36,12 @@ class CachedSequence:
     cells: list[int] = field(default_factory=list)
     """An id for each token's KV cell. Sequences that share a cell have the same id for it."""
     shifted_from: int | None = None
-    """Where a context shift removed tokens. Later cells cannot be reused as a prompt prefix."""
+    """Where tokens were first cut out. Later cells have seen those tokens, and are not exact."""
     checkpoints: list[Checkpoint] = field(default_factory=list)
     """The sequence's saved states, shortest first."""
     scope: CacheScope | None = None
     """Where the prompt cache keeps the sequence, if anywhere."""
+    reuse: Reuse = _EXACT
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -35,6 +49,15 @@ class CachedSequence:
     @property
     def reusable(self) -> int:
         return len(self) if self.shifted_from is None else self.shifted_from
+
+    @property
+    def exact_tokens(self) -> list[int]:
+        return self.tokens[: self.reusable]
+
+    def takes_shifted_from(self, source: "CachedSequence") -> bool:
+        """Shifted cells carry a trace of removed text, so they stay in their conversation."""
+        is_own = (self.owner, self.scope) == (source.owner, source.scope)
+        return is_own and self.reuse.min_chunk > 0
 
     @property
     def last_checkpoints(self) -> list[Checkpoint]:
@@ -64,11 +87,13 @@ class KvCache:
     def free_cells(self) -> int:
         return self._context.cells - len(self._refs)
 
-    def open(self, owner: str, scope: CacheScope | None = None) -> CachedSequence:
+    def open(
+        self, owner: str, scope: CacheScope | None = None, reuse: Reuse = _EXACT
+    ) -> CachedSequence:
         """A new empty sequence. The caller must ensure that some sequence id is not busy."""
         if not self._unused_ids:
             self.drop(next(filter(self._is_near_duplicate, self.idle), self.idle[0]))
-        sequence = CachedSequence(self._unused_ids.pop(), owner, scope=scope)
+        sequence = CachedSequence(self._unused_ids.pop(), owner, scope=scope, reuse=reuse)
         self.busy.append(sequence)
         return sequence
 
@@ -79,10 +104,19 @@ class KvCache:
 
     def release(self, sequence: CachedSequence) -> None:
         self.busy.remove(sequence)
+        if sequence.reuse.is_infill:
+            self._drop_superseded(sequence)
         self.idle.append(sequence)
-        self.truncate(sequence, sequence.reusable)
+        if not sequence.reuse.min_chunk:
+            self.truncate(sequence, sequence.reusable)
         if not sequence.tokens:
             self.drop(sequence)
+
+    def _drop_superseded(self, latest: CachedSequence) -> None:
+        """Drop the infills of earlier keystrokes, whose suffixes would fill the cache."""
+        for older in [each for each in self.idle if each.reuse.is_infill]:
+            if common_length(older.cells, latest.cells) > len(older) // 2:
+                self.drop(older)
 
     def evict(self) -> bool:
         """Drop the idle sequence that was used longest ago, if there is one."""
@@ -145,15 +179,11 @@ class KvCache:
     ) -> int:
         """Share the longest prefix of `wanted` that a source has. Returns the tokens gained."""
         had = len(sequence)
-        offers = [(self._reusable_length(source, wanted, had), source) for source in sources]
+        offers = [(self._reusable_length(sequence, source, wanted), source) for source in sources]
         length, source = max(offers, key=lambda offer: offer[0], default=(0, sequence))
         if length <= had:
             return 0
-        self.clear(sequence)
-        self._context.copy(source.id, sequence.id)
-        sequence.tokens, sequence.cells = source.tokens.copy(), source.cells.copy()
-        self._refs.update(sequence.cells)
-        sequence.checkpoints = source.checkpoints.copy()
+        self._share_all(sequence, source)
         shares_window = self._context.has_short_window and self._can_resume_at(source, length)
         self.truncate(sequence, length)
         if len(sequence) == len(source) and source in self.idle:
@@ -163,10 +193,46 @@ class KvCache:
             self._context.restore(sequence.id, self._context.save(sequence.id))
         return max(0, len(sequence) - had)
 
-    def _reusable_length(self, source: CachedSequence, wanted: list[int], had: int) -> int:
-        if source.reusable <= had or source.tokens[had : had + 1] != wanted[had : had + 1]:
+    def adopt_chunks(self, sequence: CachedSequence, wanted: list[int]) -> None:
+        """Take over the idle sequence that gives most of `wanted` once its gaps are closed."""
+        if not (sequence.reuse.min_chunk and self._context.can_shift):
+            return
+        # A cell has one position for all its owners, so those of other requests cannot move.
+        in_use = {cell for other in self.busy if other is not sequence for cell in other.cells}
+        offers = [
+            (plan, source)
+            for source in reversed(self.idle)
+            if sequence.takes_shifted_from(source) and min(source.tokens) >= 0
+            if (plan := plan_chunks(source.tokens, wanted, sequence.reuse.min_chunk)).gaps
+            if plan.length > len(sequence)
+            and in_use.isdisjoint(source.cells[plan.gaps[0].stop : plan.end])
+        ]
+        if not offers:
+            return
+        plan, source = max(offers, key=lambda offer: offer[0].length)
+        self._share_all(sequence, source)
+        self.truncate(sequence, plan.end)
+        moving = set(sequence.cells[plan.gaps[0].stop :])
+        for sharer in [each for each in self.idle if not moving.isdisjoint(each.cells)]:
+            self.drop(sharer)
+        for gap in reversed(plan.gaps):
+            self.cut(sequence, gap.start, len(gap))
+
+    def _share_all(self, sequence: CachedSequence, source: CachedSequence) -> None:
+        self.clear(sequence)
+        self._context.copy(source.id, sequence.id)
+        sequence.tokens, sequence.cells = source.tokens.copy(), source.cells.copy()
+        self._refs.update(sequence.cells)
+        sequence.checkpoints, sequence.shifted_from = source.checkpoints.copy(), source.shifted_from
+
+    def _reusable_length(
+        self, sequence: CachedSequence, source: CachedSequence, wanted: list[int]
+    ) -> int:
+        had = len(sequence)
+        usable = len(source) if sequence.takes_shifted_from(source) else source.reusable
+        if usable <= had or source.tokens[had : had + 1] != wanted[had : had + 1]:
             return 0
-        length = min(source.reusable, common_length(source.tokens, wanted))
+        length = min(usable, common_length(source.tokens, wanted))
         if self._can_resume_at(source, length):
             return length
         checkpoint = latest_up_to(source.checkpoints, length)

@@ -133,7 +133,8 @@ class Engine(ModelThread):
             if caching and conversation is not None:
                 scope = self.store.open(caching[0].request.owner, conversation, saves)
                 for job in caching:
-                    job.scope = scope
+                    # Each keystroke has another prompt, which would only push chats out.
+                    job.scope = scope.read_only() if job.reuse.is_infill else scope
             return jobs
 
         self._check_queue(self.queued + len(requests), "completions")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from tiller.decoding.interface import Decoder, OutputToken, StopReason
-from tiller.engine.cache import CachedSequence
+from tiller.engine.cache import CachedSequence, Reuse
 from tiller.engine.messages import (
     EngineRequest,
     ProgressEvent,
@@ -67,7 +67,7 @@ class HeldMessage:
 class FinishedMessage:
     result: ResultEvent
     length: int | None
-    """The reply's length in bytes, if a stop string ended it."""
+    """The reply's length in bytes, if it ends inside a token or before its last ones."""
 
 
 Message = (
@@ -151,6 +151,10 @@ class Job:
         self.cache_owner = f"{adapter_scales}\n{owner}" if adapter_scales else owner
         """Jobs share KV cells only if this is equal: LoRA scales change what a cell holds."""
         self.scope: CacheScope | None = None
+        # A chat's cells are always exact, so that an edited or dropped turn leaves no trace.
+        moves = request.continues_prompt and self.settings.cache_prompt
+        min_chunk = self.settings.n_cache_reuse if moves else 0
+        self.reuse = Reuse(min_chunk, is_infill=request.before_cursor is not None)
         self.branches = branches
         self.decoder = decoder
         self.seed = seed

@@ -117,6 +117,7 @@ class JobFactory:
             special=self.special,
             uses_speculation=self.uses_speculation(settings),
             continues_prompt=request.continues_prompt,
+            before_cursor=request.before_cursor,
         )
         decoder = decoder_for(decode_request, sampler)
         request = replace(request, settings=settings)

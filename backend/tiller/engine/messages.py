@@ -31,6 +31,8 @@ class EngineRequest:
     """The reply's markers for reasoning and tool calls. Without them, all of it is the answer."""
     continues_prompt: bool = False
     """The reply continues the prompt's text, so a banned phrase may start in the prompt."""
+    before_cursor: list[int] | None = None
+    """Only when filling in the middle: the tokens that the reply continues."""
     slot: int = -1
     """The slot that the client names. It runs in another if that one is busy."""
 

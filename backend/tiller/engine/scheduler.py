@@ -140,7 +140,7 @@ class Scheduler:
         job.slot = next(slot for slot in chain(self._named_slot(job), count()) if slot not in taken)
         job.started_at = job.started_at or time.perf_counter()
         for branch in job.branches:
-            branch.sequence = self.cache.open(job.cache_owner, job.scope)
+            branch.sequence = self.cache.open(job.cache_owner, job.scope, job.reuse)
         self.running.append(job)
         self.waiting.remove(job)
         self._unsent.append(job)

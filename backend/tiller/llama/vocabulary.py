@@ -12,6 +12,14 @@ from llguidance import LLTokenizer, TokenizerWrapper
 from tiller.llama.chunks import CHUNK, tokenize_in_chunks
 from tiller.llama.library import lib
 
+_FIM_TOKENS = {
+    "prefix": lib.llama_vocab_fim_pre,
+    "suffix": lib.llama_vocab_fim_suf,
+    "middle": lib.llama_vocab_fim_mid,
+    "repository": lib.llama_vocab_fim_rep,
+    "file": lib.llama_vocab_fim_sep,
+}
+
 
 def _token_or_none(token: int) -> int | None:
     return token if token >= 0 else None
@@ -26,6 +34,10 @@ class Vocabulary:
         self.eos = _token_or_none(lib.llama_vocab_eos(handle))
         self.newline = _token_or_none(lib.llama_vocab_nl(handle))
         self.add_bos: bool = lib.llama_vocab_get_add_bos(handle) and self.bos is not None
+        self.eot = _token_or_none(lib.llama_vocab_eot(handle))
+        marks = {name: find(handle) for name, find in _FIM_TOKENS.items()}
+        self.fim_tokens: dict[str, int] = {name: mark for name, mark in marks.items() if mark >= 0}
+        """The model's tokens for filling in the middle, by what each introduces."""
         self._pieces: dict[int, bytes] = {}
 
         attributes = self._for_each_token(lib.llama_vocab_get_attr)

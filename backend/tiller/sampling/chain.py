@@ -8,7 +8,7 @@ from tiller.guards import limits
 from tiller.llama import Candidates, Logits, NativeSampler, Vocabulary
 from tiller.llama.samplers import dry_prototype
 from tiller.sampling.arrays import top_k_superset
-from tiller.sampling.stages import DropMasked, Penalty, SamplerStage, TailFree
+from tiller.sampling.stages import DropMasked, InfillStage, Penalty, SamplerStage, TailFree
 from tiller.settings import GenerationSettings
 
 # A lower temperature counts as 0 (greedy): dividing by it could overflow a logit.
@@ -58,6 +58,8 @@ class SamplerChain:
             return None
         candidates = Candidates(ids, logits[ids])
         for stage in self._stages[self._n_leading_penalties :]:
+            if isinstance(stage, InfillStage):
+                stage.read(logits)
             if with_penalties or not isinstance(stage, Penalty):
                 stage.apply(candidates)
         return candidates
@@ -99,6 +101,8 @@ class SamplerChain:
                 yield native("min_p", s.min_p, s.min_keep)
             case "xtc" if s.xtc_probability:
                 yield native("xtc", s.xtc_probability, s.xtc_threshold, s.min_keep, self._seed)
+            case "infill":
+                yield InfillStage(self._vocabulary)
             case "temperature":
                 yield native("temp_ext", self._temperature, s.dynatemp_range, s.dynatemp_exponent)
                 if self._temperature <= s.dynatemp_range:

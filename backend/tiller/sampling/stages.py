@@ -7,7 +7,10 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from tiller.llama import Candidates, Logits, NativeSampler
+from tiller.llama import Candidates, Logits, NativeSampler, Vocabulary
+
+# llama.cpp's infill sampler compares every pair of candidates, and aborts on a longer token.
+_INFILL_CANDIDATES, _INFILL_PIECE_BYTES = 256, 512
 
 
 class SamplerStage(Protocol):
@@ -84,6 +87,32 @@ class TailFree(SamplerStage):
         passed[: self._min_keep] = False
         if passed.any():
             candidates.native.size = int(passed.argmax())
+
+
+class InfillStage(SamplerStage):
+    """llama.cpp's infill sampler, which ends the reply where the model is unsure."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._likeliest = NativeSampler.named("top_k", _INFILL_CANDIDATES)
+        self._native = NativeSampler.named("infill", vocabulary.handle)
+        self._end = vocabulary.eos if vocabulary.eot is None else vocabulary.eot
+        self._may_end = False
+
+    def read(self, logits: Logits) -> None:
+        """Note whether a grammar, a rule or a bias forbids the end token at this position."""
+        self._may_end = self._end is not None and bool(logits[self._end] > -np.inf)
+
+    def apply(self, candidates: Candidates) -> None:
+        self._likeliest.apply(candidates)
+        before = candidates.rows.copy()
+        longest = max(len(self._vocabulary.piece(token)) for token in before["id"].tolist())
+        if self._end is None or longest > _INFILL_PIECE_BYTES:
+            return
+        self._native.apply(candidates)
+        if not self._may_end and candidates.rows["id"][0] == self._end:
+            candidates.native.size = len(before)
+            candidates.rows[:] = before
 
 
 class DropMasked(SamplerStage):

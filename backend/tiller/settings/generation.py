@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import StrictStr
 
 from tiller.guards import limits
-from tiller.settings.declaration import setting
+from tiller.settings.declaration import INT_MAX, setting
 from tiller.settings.guidance import GuidanceSettings
 from tiller.settings.length import LengthSettings
 from tiller.settings.rules import RuleSettings
@@ -19,6 +19,7 @@ from tiller.settings.values import (
 )
 
 in_constraints = partial(setting, group="Constraints")
+in_code = partial(setting, group="Code completion", in_chat=False)
 in_response = partial(setting, group="Response")
 
 
@@ -71,6 +72,29 @@ class GenerationSettings(
         "Each LoRA adapter's `id` and `scale`. Those left out are off; empty is the server's.",
         type="json",
         in_chat=False,
+    )
+
+    n_indent: int = in_code(
+        0,
+        "Minimum indentation",
+        "A completion ends at the first new line that starts with fewer spaces or tabs. 0 is off.",
+        bounds=(0, INT_MAX),
+    )
+    t_max_predict_ms: int = in_code(
+        -1,
+        "Time limit",
+        "A completion ends at the first line break this many milliseconds after its first token. "
+        "0 or -1 is off.",
+        bounds=(-1, 2**63 - 1),
+    )
+    n_cache_reuse: int = in_code(
+        0,
+        "Reuse moved chunks",
+        "A completion reuses cached runs of at least this many tokens after text before them was "
+        "removed. That is faster, and not exact. 0 is off.",
+        bounds=(0, INT_MAX),
+        flags=("--cache-reuse",),
+        variable="LLAMA_ARG_CACHE_REUSE",
     )
 
     stream: bool = in_response(False, "Stream", "Answer with server-sent events.", in_chat=False)

@@ -31,6 +31,7 @@ SAMPLER_LETTERS = {
     "x": "xtc",
     "t": "temperature",
     "a": "adaptive_p",
+    "i": "infill",
 }
 DEFAULT_SAMPLERS = [SAMPLER_LETTERS[letter] for letter in "edskfypmxt"]
 _SAMPLER_ALIASES = {name.replace("_", ""): name for name in SAMPLER_LETTERS.values()} | {
@@ -41,9 +42,6 @@ _SAMPLER_ALIASES = {name.replace("_", ""): name for name in SAMPLER_LETTERS.valu
     "typical": "typ_p",
     "typicalp": "typ_p",
 }
-# Ignored sampler names: an empty entry, and llama.cpp's infill, which Tiller does not support.
-_SKIPPED_SAMPLERS = ("", "infill")
-_LETTERS = SAMPLER_LETTERS | {"i": "infill"}
 
 
 def _plain_prompt(value: Any) -> Any:
@@ -110,8 +108,8 @@ def _bias(number: int, pair: Any) -> Bias:
 def _sampler_names(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    if set(value) <= _LETTERS.keys():
-        return [_LETTERS[letter] for letter in value[: limits.MAX_SAMPLERS + 1]]
+    if set(value) <= SAMPLER_LETTERS.keys():
+        return [SAMPLER_LETTERS[letter] for letter in value[: limits.MAX_SAMPLERS + 1]]
     return value.split(";", limits.MAX_SAMPLERS)
 
 
@@ -121,7 +119,7 @@ def _known_samplers(names: list[str]) -> list[str]:
         spelling = name.strip().lower().replace("-", "").replace("_", "")
         if spelling in _SAMPLER_ALIASES:
             order.append(_SAMPLER_ALIASES[spelling])
-        elif spelling not in _SKIPPED_SAMPLERS:
+        elif spelling:
             known = ", ".join(f"{each} ({letter})" for letter, each in SAMPLER_LETTERS.items())
             raise ValueError(f"{name[:40]!r} is not one of the samplers, which are {known}")
     for name, uses in Counter(order).items():

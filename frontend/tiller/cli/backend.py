@@ -58,6 +58,11 @@ _API_FLAGS = [
     _api("-a --alias", "The model's name in API responses.", metavar="NAME", env=True),
     _api("--metrics", "Serve /metrics.", is_flag=True, envvar="LLAMA_ARG_ENDPOINT_METRICS"),
     _api("--slots/--no-slots", "Serve /slots.", default=True, envvar="LLAMA_ARG_ENDPOINT_SLOTS"),
+    _api(
+        "--spm-infill",
+        "Put the suffix before the prefix in a fill-in-the-middle prompt, as some models prefer.",
+        is_flag=True,
+    ),
     _api("--user-name", "user_name in /props.", default="", metavar="NAME"),
     _api("--assistant-name", "assistant_name in /props.", default="", metavar="NAME"),
     _template(
@@ -222,6 +227,8 @@ def _api_options(flags: Flags, keys: KeyRing) -> ApiOptions:
         cache_disk_path=cache_disk_path(flags),
         metrics=flags["metrics"],
         verbose=flags["verbose"],
+        infill_size=flags["batch_size"],
+        spm_infill=flags["spm_infill"],
     )
 
 

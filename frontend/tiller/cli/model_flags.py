@@ -181,7 +181,7 @@ MODEL_FLAGS = [
     _count("-tb --threads-batch", "CPU threads for prompt processing. -1 is as -t.", default=-1),
     _count(
         "-b --batch-size",
-        "Logical batch size: most tokens in one step.",
+        "Logical batch size: most tokens in one step, and around the cursor in /infill.",
         default=ContextOptions.batch_size,
         least=1,
         envvar="LLAMA_ARG_BATCH",

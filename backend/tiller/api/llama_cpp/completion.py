@@ -1,5 +1,6 @@
 """llama.cpp's completion route."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -7,21 +8,29 @@ from fastapi import APIRouter, Request, Response
 from pydantic import Field
 
 from tiller.api import response_fields
-from tiller.api.bodies import PromptBody
+from tiller.api.bodies import PromptBody, RawBody
 from tiller.api.completion_report import completion_report
 from tiller.api.delivery import CompletionOutput, RouteHandler, deliver
 from tiller.api.engine_requests import expand_n, prompt_requests
 from tiller.api.openapi import generation_spec
 from tiller.api.response_fields import Json
 from tiller.api.service import Service, ServiceDep
-from tiller.engine import Event, HeldEvent, ProgressEvent, ResultEvent, TextEvent, TextToken
+from tiller.engine import (
+    EngineRequest,
+    Event,
+    HeldEvent,
+    ProgressEvent,
+    ResultEvent,
+    TextEvent,
+    TextToken,
+)
 
 MAX_RESPONSE_FIELDS = 256
 
 router = APIRouter(tags=["llama.cpp"])
 
 
-class CompletionBody(PromptBody):
+class CompletionOptions(RawBody):
     return_tokens: bool = Field(default=False, description="Fill `tokens` in the final object.")
     return_held: bool = Field(
         default=False, description="Stream the text that is held back, as `held`."
@@ -32,6 +41,15 @@ class CompletionBody(PromptBody):
         description="Answer with these keys only; a/b picks a nested one.",
     )
 
+    @abstractmethod
+    def requests(self, service: Service, fields: Json) -> list[EngineRequest]:
+        """One request for each of the body's prompts."""
+
+
+class CompletionBody(PromptBody, CompletionOptions):
+    def requests(self, service: Service, fields: Json) -> list[EngineRequest]:
+        return prompt_requests(service, self, fields)
+
 
 @router.post("/completion", openapi_extra=generation_spec(CompletionBody))
 @router.post("/completions", include_in_schema=False)
@@ -41,9 +59,11 @@ async def completion(request: Request, service: ServiceDep) -> Response:
 
 
 class CompletionHandler(RouteHandler):
+    body_type: type[CompletionOptions] = CompletionBody
+
     def __init__(self, service: Service, data: bytes, owner: str) -> None:
         self._service = service
-        self._body, fields = CompletionBody.read(data)
+        self._body, fields = self.body_type.read(data)
         if fields.get("n_probs") is None:
             fields["n_probs"] = self._body.logprobs
         requests = [
@@ -52,7 +72,7 @@ class CompletionHandler(RouteHandler):
                 reply_start=self._body.reply_start,
                 report_held=self._body.return_held and request.settings.stream,
             )
-            for request in prompt_requests(service, self._body, fields)
+            for request in self._body.requests(service, fields)
         ]
         self.requests = expand_n(requests, self._body, owner)
         self._settings = self.requests[0].settings

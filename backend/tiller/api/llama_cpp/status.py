@@ -172,8 +172,3 @@ def _task(state: SlotState) -> Json:
         "n_prompt_tokens": state.prompt_length,
         "next_token": [{"has_next_token": True, "n_remain": remaining, "n_decoded": state.decoded}],
     }
-
-
-@router.post("/infill", include_in_schema=False)
-async def infill() -> Response:
-    raise ApiError(501, "Tiller does not serve /infill: it completes text and chats.")

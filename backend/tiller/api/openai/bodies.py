@@ -35,7 +35,7 @@ class OpenAiBody(GenerationBody):
 
 class TextCompletionBody(PromptBody, OpenAiBody):
     echo: bool = Field(default=False, description="Put the prompt before the completion.")
-    suffix: Literal[""] = Field(default="", description="Filling in the middle is not supported.")
+    suffix: str = Field(default="", description="The text after the completion, for a code model.")
     best_of: int = Field(default=1, description="Not supported beyond n.")
 
 

@@ -10,6 +10,7 @@ from fastapi import APIRouter, Request, Response
 from tiller.api import response_fields
 from tiller.api.delivery import CompletionOutput, deliver
 from tiller.api.engine_requests import prompt_requests
+from tiller.api.infill_requests import suffix_requests
 from tiller.api.openai.bodies import TextCompletionBody
 from tiller.api.openai.envelope import OpenAiHandler, openai_fields
 from tiller.api.openapi import generation_spec
@@ -41,7 +42,13 @@ class TextCompletionHandler(OpenAiHandler):
         body, fields = TextCompletionBody.read(data)
         if body.best_of > body.copies:
             raise SettingError("best_of", "is not supported beyond n")
-        requests = prompt_requests(service, body, openai_fields(body, fields, body.logprobs))
+        if body.echo and body.suffix:
+            raise SettingError("echo", "cannot go with suffix")
+        fields = openai_fields(body, fields, body.logprobs)
+        if body.suffix:
+            requests = suffix_requests(service, body.prompt, body.suffix, fields)
+        else:
+            requests = prompt_requests(service, body, fields)
         self._scored = body.echo and requests[0].settings.n_probs > 0
         if self._scored and requests[0].settings.context_shift:
             raise SettingError("context_shift", "cannot go with echo and logprobs")
@@ -84,7 +91,9 @@ class TextCompletionHandler(OpenAiHandler):
     def _prompt_texts(self, index: int) -> list[str]:
         """The text of each prompt token, without the BOS or space that the tokenizer added."""
         decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
-        texts = [decode(self.vocabulary.piece(token)) for token in self.requests[index].prompt]
+        request = self.requests[index]
+        tokens = request.prompt if request.before_cursor is None else request.before_cursor
+        texts = [decode(self.vocabulary.piece(token)) for token in tokens]
         sent = self._prompts[index]
         if isinstance(sent, str) and (decoded := "".join(texts)).endswith(sent):
             added = len(decoded) - len(sent)

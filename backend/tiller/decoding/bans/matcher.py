@@ -124,7 +124,8 @@ def _end_of_prompt(request: DecodeRequest, prefill: bytes) -> bytes:
     """The prompt text that a completion continues, from its last control token to the prefill."""
     if not request.continues_prompt:
         return b""
-    tokens = reversed(request.prompts[0][-MAX_MATCH_LENGTH:])
+    continued = request.prompts[0] if request.before_cursor is None else request.before_cursor
+    tokens = reversed(continued[-MAX_MATCH_LENGTH:])
     pieces = [*takewhile(bool, (request.vocabulary.piece(t, special=False) for t in tokens))]
     text = b"".join(reversed(pieces))
     return text.removesuffix(prefill)[-MAX_MATCH_LENGTH:] if text.endswith(prefill) else b""

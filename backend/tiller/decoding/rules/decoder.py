@@ -157,7 +157,7 @@ class RuleDecoder(Decoder):
                 self._last_role = "text" if draft.answer.words else "marker"
                 return ended
         self._has_called |= role == "call"
-        if stop_reason and stop_reason.type == "limit":
+        if stop_reason and stop_reason.type == "limit" and stop_reason.length is None:
             return self._stop_at_limit()
         if stop_reason:
             return self._stop(stop_reason, len(draft.held))

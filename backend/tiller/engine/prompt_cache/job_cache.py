@@ -21,8 +21,9 @@ class JobCache:
         self.slots = Slots(cache, self.offloader)
 
     def begin_restoring(self, job: Job) -> None:
+        may_gain = job.scope or job.reuse.min_chunk
         for branch in job.branches:
-            branch.restoring = self._restore(job, branch) if job.scope else None
+            branch.restoring = self._restore(job, branch) if may_gain else None
 
     def continue_restoring(self, job: Job, branch: Branch) -> None:
         # One branch at a time, so that the next can share what this one gets.
@@ -50,3 +51,4 @@ class JobCache:
         yield from self.offloader.restore(
             branch.sequence, branch.tokens[:-1], may_unshare=may_unshare
         )
+        self._cache.adopt_chunks(branch.sequence, branch.tokens[:-1])

@@ -45,7 +45,7 @@ class Offloader:
 
     def schedule(self, sequence: CachedSequence) -> None:
         """Plan to save a sequence that has just been released."""
-        scope, text = sequence.scope, _before_pictures(sequence.tokens)
+        scope, text = sequence.scope, _before_pictures(sequence.exact_tokens)
         if not (scope and scope.saves and self.store.is_enabled) or len(text) < MIN_TOKENS:
             return
         if self._cache.has_blocks:

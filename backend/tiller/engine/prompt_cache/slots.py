@@ -37,8 +37,7 @@ class Slots:
         self._slots: OrderedDict[tuple[str, int], _Slot] = OrderedDict()
 
     def record(self, owner: str, slot: int, sequence: CachedSequence) -> None:
-        tokens = sequence.tokens[: sequence.reusable]
-        self._slots[owner, slot] = _Slot(sequence.owner, sequence.scope, tokens)
+        self._slots[owner, slot] = _Slot(sequence.owner, sequence.scope, sequence.exact_tokens)
         self._slots.move_to_end((owner, slot))
         if len(self._slots) > _REMEMBERED_SLOTS:
             self._slots.popitem(last=False)
@@ -81,7 +80,7 @@ class Slots:
         if not (held := self._slots.pop((owner, slot), None)):
             return 0
         for sequence in self._cache.idle.copy():
-            is_prefix = sequence.tokens == held.tokens[: len(sequence)]
+            is_prefix = sequence.exact_tokens == held.tokens[: sequence.reusable]
             if is_prefix and sequence.owner == held.cache_owner:
                 self._offloader.drop_unsaved(sequence)
         if held.scope:
