@@ -138,9 +138,9 @@ def prompts(options: argparse.Namespace) -> None:
 
 
 def saved_tokens(path: Path) -> list[int]:
-    """A slot file has a magic number, a version, a count and that many tokens."""
+    """A slot file has five words of heading, a count and that many tokens."""
     words = np.fromfile(path, np.int32)
-    return words[3 : 3 + words[2]].tolist()
+    return words[6 : 6 + words[5]].tolist()
 
 
 def main() -> None:

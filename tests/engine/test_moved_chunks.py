@@ -8,6 +8,7 @@ import pytest
 
 from tests.engine.harness import Rig, assert_accounted_for, request, tokens
 from tests.support.tiny_models import write_tiny_model
+from tiller.engine.cache import Reuse
 from tiller.engine.moved_chunks import plan_chunks
 from tiller.engine.prompt_cache.store import PromptStore
 from tiller.llama import Model, ModelOptions
@@ -152,6 +153,18 @@ def test_overlapping_requests_keep_the_cache_in_order(modelled, seed):
     rig.drain()
     for run in runs:
         assert run.result.tokens == modelled().run(run.job.request).result.tokens
+
+
+def test_only_the_decode_that_rotates_moved_keys_cannot_be_aborted(tiny_model):
+    rig = Rig.real(tiny_model)
+    rig.run(moving(A + B + C))
+    cache = rig.scheduler.cache
+    sequence = cache.open("", reuse=Reuse(min_chunk=8))
+    cache.adopt_chunks(sequence, A + C)
+    cache.release(sequence)
+    assert not rig.context.can_abort
+    assert reused(rig.run(moving(A + C + END))) == 40
+    assert rig.context.can_abort
 
 
 def test_llama_cpp_gives_moved_keys_their_new_positions(tmp_path):

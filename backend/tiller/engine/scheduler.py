@@ -244,9 +244,7 @@ class Scheduler:
     def _long_chunk(self, jobs: list[Job]) -> list[JobBatch]:
         """The planner's long chunk, if aborting it would lose nothing but the chunk itself."""
         context = self._context
-        # The next decode first moves shifted cells, and an abort would leave that half done.
-        is_shifted = any(sequence.shifted_from is not None for sequence in self.cache.busy)
-        if not context.can_abort or jobs != self.running or is_shifted:
+        if not context.can_abort or jobs != self.running:
             return []
         plan = self._planner.long_chunk(jobs)
         sequences = [entry.branch.sequence for work in plan for entry in work.entries]

@@ -139,12 +139,21 @@ class Context:
         )
         self.has_blocks = not (model.is_recurrent or model.sliding_window)
         """Whether every token keeps a cell of its own, so that any range can be exported."""
-        self.can_abort = not model.has_workers
-        """Whether a slow decode heeds `Batch.abort`. An RPC worker finishes its whole graph."""
+        self._has_workers = model.has_workers
+        self._has_pending_shift = False
         self._window = model.sliding_window
         self._positions = Positions()
         self._vocabulary_size = model.n_vocab
         self._batch = lib.llama_batch_init(self.batch_size, 0, 1)
+
+    @property
+    def can_abort(self) -> bool:
+        """Whether the next decode may have a `Batch.abort`.
+
+        An RPC worker finishes its whole graph. After a `shift`, a decode first rotates the keys of
+        the moved cells, and an abort would leave that half done.
+        """
+        return not (self._has_workers or self._has_pending_shift)
 
     def memory(self) -> dict[str, MemoryUse]:
         """The bytes on each device. With a model loaded without weights, none of them is used."""
@@ -170,6 +179,7 @@ class Context:
         with batch.abort.watched_by(self._handle) if batch.abort else nullcontext():
             decode_rows(self._handle, self._batch, rows, batch.outputs)
             lib.llama_synchronize(self._handle)
+        self._has_pending_shift = False
         if not batch.outputs:
             return []
         shape = (len(batch.outputs), self._vocabulary_size)
@@ -226,6 +236,7 @@ class Context:
         """Remove `count` tokens at `start`. Later cells move down for all that share them."""
         lib.llama_memory_seq_rm(self._memory, sequence, start, start + count)
         lib.llama_memory_seq_add(self._memory, sequence, start + count, -1, -count)
+        self._has_pending_shift = True
 
     def close(self) -> None:
         if self._handle:
