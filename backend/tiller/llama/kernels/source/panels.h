@@ -4,45 +4,34 @@
 #pragma once
 
 #include "inputs.h"
+#include "lookahead.h"
 
 #include <algorithm>
-#include <utility>
+
+#define ROLLED _Pragma("GCC unroll 1")
 
 namespace tiller {
 
-// Prefetches weights, since the hardware prefetcher does not follow LANES rows at once.
-template <class Format> class Lookahead {
-  public:
-    Lookahead(const char *panels, size_t stride, size_t count)
-        : next(panels + count * LANES * stride), stride(stride),
-          apart(count * LANES / STREAMS * stride) {}
+// The panels and rows whose partial sums fit the registers together.
+constexpr int PANELS = 2, ROWS_IN_REGISTERS = LANES == 8 ? 4 : 6;
 
-    // Prefetches one group's share of the next panels into L2, and of the next block into L1.
-    INLINE void step(const char *block, size_t group) {
-        UNROLLED for (size_t stream = 0; stream < STREAMS; stream++) {
-            if (Format::GROUPS == 1 || stream == group % STREAMS) {
-                prefetch<SECOND_LEVEL>(next + stream * apart, STEP);
-            }
-        }
-        if (Format::GROUPS == 1 || group % STREAMS == STREAMS - 1) {
-            next += STEP;
-        }
-        if constexpr (Format::GROUPS > 1) {
-            UNROLLED for (size_t lane = group; lane < LANES; lane += Format::GROUPS) {
-                prefetch<FIRST_LEVEL>(block + lane * stride + Format::BYTES + CACHE_LINE,
-                                      Format::BYTES - CACHE_LINE);
-            }
+// Where the products of PANELS adjacent panels go.
+struct Outputs {
+    char *const *rows;
+    size_t offset;
+    // How many of the first bytes belong to the panels before these.
+    size_t overlap;
+
+    INLINE void prefetch(int64_t row) const { __builtin_prefetch(rows[row] + offset, 1); }
+
+    INLINE void store(int64_t row, const Floats (&sums)[PANELS]) const {
+        if (overlap) {
+            const char *bytes = reinterpret_cast<const char *>(sums);
+            std::copy(bytes + overlap, bytes + sizeof sums, rows[row] + offset);
+        } else {
+            std::memcpy(rows[row] + offset, sums, sizeof sums);
         }
     }
-
-  private:
-    // Memory bandwidth is higher with several concurrent read streams.
-    static constexpr size_t STREAMS = 4;
-    static constexpr size_t STEP =
-        LANES * Format::BYTES / (Format::GROUPS > 1 ? Format::GROUPS : STREAMS);
-
-    const char *next;
-    size_t stride, apart;
 };
 
 template <class Shape> INLINE Ints add_part(Ints total, Ints partial, Ints multiplier) {
@@ -50,19 +39,20 @@ template <class Shape> INLINE Ints add_part(Ints total, Ints partial, Ints multi
     return Shape::GROUPS == 1 ? Dot::whole(partial) : total + Dot::scaled(partial, multiplier);
 }
 
-// For a few rows, which wait for memory: the weights are multiplied as they are unpacked.
 template <class Format, int ROWS>
-void multiply_few(const char *panel, size_t stride, const Inputs<typename Format::Shape> *inputs,
-                  Floats *results) {
+INLINE void multiply_panel(const char *panel, size_t stride,
+                           const Inputs<typename Format::Shape> *inputs,
+                           Floats (&results)[ROWS][PANELS], int number) {
     using Dot = typename Format::Dot;
     constexpr int WORDS = GROUP / 4 / Format::PARTS;
     Floats sums[ROWS] = {};
-    Lookahead<Format> lookahead(panel, stride, 1);
+    Lookahead<Format> lookahead(panel, stride);
     for (const char *block = panel; block < panel + stride; block += Format::BYTES) {
         Ints totals[ROWS] = {};
         int g = 0;
         const auto use = [&](const Group &group) __attribute__((always_inline)) {
-            lookahead.step(block, g);
+            lookahead.step(g);
+            prefetch_next_block<Format>({block, stride}, g);
             UNROLLED for (int p = 0; p < Format::PARTS; p++) {
                 const int part = g * Format::PARTS + p;
                 Ints partials[ROWS];
@@ -94,11 +84,21 @@ void multiply_few(const char *panel, size_t stride, const Inputs<typename Format
         }
         inputs += ROWS;
     }
-    std::copy_n(sums, ROWS, results);
+    UNROLLED for (int r = 0; r < ROWS; r++) { results[r][number] = sums[r]; }
 }
 
-// The panels and rows whose partial sums fit the registers together.
-constexpr int PANELS = 2, ROWS_IN_REGISTERS = LANES == 8 ? 4 : 6;
+// For a few rows, which wait for memory: the weights are multiplied as they are unpacked.
+template <class Format, int ROWS>
+void multiply_few(const char *panels, size_t stride, const Inputs<typename Format::Shape> *inputs,
+                  const Outputs &outputs) {
+    Floats sums[ROWS][PANELS];
+    ROLLED for (int panel = 0; panel < PANELS; panel++) {
+        multiply_panel<Format>(panels + panel * LANES * stride, stride, inputs, sums, panel);
+    }
+    for (int row = 0; row < ROWS; row++) {
+        outputs.store(row, sums[row]);
+    }
+}
 
 // One block of PANELS panels, unpacked once for many rows. It stays in the first-level cache.
 template <class Shape> class UnpackedBlock {
@@ -106,11 +106,13 @@ template <class Shape> class UnpackedBlock {
     static constexpr int PARTS = Shape::GROUPS * Shape::PARTS;
 
   public:
-    template <class Format>
-    INLINE void unpack(int panel, Block block, Lookahead<Format> &lookahead) {
+    template <class Format> INLINE void unpack(int panel, Block block, PacedLookahead &lookahead) {
         int g = 0;
         const auto use = [&](const Group &group) __attribute__((always_inline)) {
-            lookahead.step(block.first, g);
+            if (g % 2 == 0) {
+                lookahead.step();
+            }
+            prefetch_next_block<Format>(block, g);
             UNROLLED for (int i = 0; i < GROUP / 4; i++) {
                 Dot::spread(group.words[i], operands[panel] + (g * GROUP / 4 + i) * Dot::OPERANDS);
             }
@@ -127,13 +129,14 @@ template <class Shape> class UnpackedBlock {
 
     template <int ROWS = ROWS_IN_REGISTERS>
     __attribute__((noinline)) void multiply(const Inputs<Shape> *inputs, int64_t rows,
-                                            Floats (*sums)[PANELS]) const {
+                                            Floats (*sums)[PANELS],
+                                            PacedLookahead &lookahead) const {
         for (; rows >= ROWS; rows -= ROWS, inputs += ROWS, sums += ROWS) {
-            multiply_in_registers<ROWS>(inputs, sums);
+            multiply_in_registers<ROWS>(inputs, sums, lookahead);
         }
         if constexpr (ROWS > 1) {
             if (rows) {
-                multiply<std::max(ROWS - 2, 1)>(inputs, rows, sums);
+                multiply<std::max(ROWS - 2, 1)>(inputs, rows, sums, lookahead);
             }
         }
     }
@@ -143,14 +146,16 @@ template <class Shape> class UnpackedBlock {
     Floats minimums[Shape::GROUPS][PANELS], factors[PANELS];
 
     template <int ROWS>
-    INLINE void multiply_in_registers(const Inputs<Shape> *inputs, Floats (*sums)[PANELS]) const {
+    INLINE void multiply_in_registers(const Inputs<Shape> *inputs, Floats (*sums)[PANELS],
+                                      PacedLookahead &lookahead) const {
         const auto each = [](auto visit) __attribute__((always_inline)) {
             UNROLLED for (int r = 0; r < ROWS; r++) {
                 UNROLLED for (int p = 0; p < PANELS; p++) { visit(r, p); }
             }
         };
         Ints totals[ROWS][PANELS] = {};
-        _Pragma("GCC unroll 1") for (int part = 0; part < PARTS; part++) {
+        ROLLED for (int part = 0; part < PARTS; part++) {
+            lookahead.step();
             Ints partials[ROWS][PANELS];
             each([&](int r, int p) { partials[r][p] = inputs[r].start(part); });
             UNROLLED for (int i = 0; i < Shape::OPERANDS_IN_PART; i++) {
@@ -180,18 +185,34 @@ template <class Shape> class UnpackedBlock {
 };
 
 // For many rows, which wait for arithmetic. Multiplies PANELS adjacent panels.
-template <class Format>
+template <class Format, int MOST_ROWS>
 void multiply_many(const char *panels, size_t stride, const Inputs<typename Format::Shape> *inputs,
-                   int64_t rows, Floats (*sums)[PANELS]) {
-    std::fill_n(sums[0], rows * PANELS, Floats{});
+                   int64_t rows, const Outputs &outputs) {
+    Floats sums[MOST_ROWS][PANELS];
+    std::memset(sums, 0, rows * sizeof sums[0]);
     UnpackedBlock<typename Format::Shape> unpacked;
-    Lookahead<Format> lookahead(panels, stride, PANELS);
-    for (const char *block = panels; block < panels + stride; block += Format::BYTES) {
-        _Pragma("GCC unroll 1") for (int panel = 0; panel < PANELS; panel++) {
-            unpacked.unpack(panel, Block{block + panel * LANES * stride, stride}, lookahead);
+    PacedLookahead lookahead(panels, PANELS * LANES * stride);
+    for (const char *block = panels;; block += Format::BYTES, inputs += rows) {
+        lookahead.allow(PANELS * LANES * Format::BYTES);
+        ROLLED for (int panel = 0; panel < PANELS; panel++) {
+            unpacked.template unpack<Format>(panel, Block{block + panel * LANES * stride, stride},
+                                             lookahead);
         }
-        unpacked.multiply(inputs, rows, sums);
-        inputs += rows;
+        if (block + Format::BYTES == panels + stride) {
+            break;
+        }
+        unpacked.multiply(inputs, rows, sums, lookahead);
+    }
+    // Each output is in a cache line of its own, which is fetched during the last block.
+    for (int64_t first = 0; first < rows; first += ROWS_IN_REGISTERS) {
+        const int64_t end = std::min(rows, first + ROWS_IN_REGISTERS);
+        for (int64_t row = end; row < std::min(rows, end + ROWS_IN_REGISTERS); row++) {
+            outputs.prefetch(row);
+        }
+        unpacked.multiply(inputs + first, end - first, sums + first, lookahead);
+        for (int64_t row = first; row < end; row++) {
+            outputs.store(row, sums[row]);
+        }
     }
 }
 

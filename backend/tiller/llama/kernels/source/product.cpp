@@ -84,33 +84,18 @@ template <class Format> class Product : public Kernel {
 
     // Multiplies a strip: COLUMNS rows of weights, which give that many columns of the outputs.
     static void multiply(const ggml_tensor *weights, const Pass &pass, int64_t column,
-                         const Inputs *inputs, char *const *outputs) {
+                         const Inputs *inputs, char *const *rows) {
         // A last strip that would pass the end of the weights overlaps the one before it.
         const int64_t overlap = std::max<int64_t>(0, column + COLUMNS - weights->ne[1]);
         const char *strip = address(weights, column - overlap, pass.expert);
         const size_t stride = weights->nb[1];
+        const Outputs outputs = {rows, column * sizeof(float), overlap * sizeof(float)};
         constexpr std::array FOR_FEW = {multiply_few<Format, 1>, multiply_few<Format, 2>,
                                         multiply_few<Format, 3>};
-        Floats sums[ROWS_IN_PASS][PANELS];
         if (size_t(pass.rows) > FOR_FEW.size()) {
-            multiply_many<Format>(strip, stride, inputs, pass.rows, sums);
+            multiply_many<Format, ROWS_IN_PASS>(strip, stride, inputs, pass.rows, outputs);
         } else {
-            for (int panel = 0; panel < PANELS; panel++) {
-                Floats few[FOR_FEW.size()];
-                FOR_FEW[pass.rows - 1](strip + panel * LANES * stride, stride, inputs, few);
-                for (int row = 0; row < pass.rows; row++) {
-                    sums[row][panel] = few[row];
-                }
-            }
-        }
-        for (int row = 0; row < pass.rows; row++) {
-            char *to = outputs[row] + column * sizeof(float);
-            const char *from = reinterpret_cast<const char *>(sums[row]);
-            if (overlap) {
-                std::copy(from + overlap * sizeof(float), from + sizeof sums[row], to);
-            } else {
-                std::memcpy(to, from, sizeof sums[row]);
-            }
+            FOR_FEW[pass.rows - 1](strip, stride, inputs, outputs);
         }
     }
 };
