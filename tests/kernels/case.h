@@ -56,7 +56,7 @@ class Case {
     }
 
     // The largest difference in any row, relative to the largest value in that row.
-    double difference(ggml_tensor *op) {
+    double difference(ggml_tensor *op, bool rounds_alike = false) {
         const auto theirs = computed(allocated(op), false, 1);
         const auto ours = computed(op, true, between(1, 4));
         double worst = 0;
@@ -70,8 +70,8 @@ class Case {
             }
             worst = std::max(worst, error / size);
         }
-        // Equal bits would mean that ggml computed both.
-        std::printf("%s ", ours == theirs ? "same" : "different");
+        // Where the two round differently, equal bits would mean that ggml computed both.
+        std::printf("%s ", (rounds_alike ? has_kernel(op) : ours != theirs) ? "ours" : "theirs");
         return worst;
     }
 
@@ -82,6 +82,14 @@ class Case {
 
   private:
     std::vector<std::unique_ptr<char[]>> memory;
+
+    static bool has_kernel(const ggml_tensor *op) {
+        const auto &types = ggml_backend_cpu_get_extra_buffer_types();
+        return std::any_of(types.begin(), types.end(), [&](ggml_backend_buffer_type_t type) {
+            return static_cast<ggml::cpu::extra_buffer_type *>(type->context)
+                ->get_tensor_traits(op);
+        });
+    }
 
     std::vector<float> computed(ggml_tensor *op, bool with_kernels, int threads) {
         enable_kernels(with_kernels);

@@ -1,4 +1,4 @@
-// Random matrix products, plain and by experts.
+// Random matrix products, plain and by experts, and the weighting of experts' outputs.
 #pragma once
 
 #include "case.h"
@@ -71,8 +71,16 @@ void product(Case &test, ggml_type type) {
                        : ggml_mul_mat(context, weights, inputs);
     };
     ggml_tensor *op = product_of(rows, slices);
-    const double difference = test.difference(op);
+    const double difference = test.difference(op, true);
     // A token's result must not depend on how many are multiplied with it, even in its last bit.
     const bool steady = test.starts_with(op, product_of(experts ? rows : 1, 1));
     std::printf("%g %s\n", steady ? difference : INFINITY, kind == ROUNDED ? "rounded" : "exact");
+}
+
+void scaling(Case &test) {
+    const int64_t width = test.between(1, 99), used = test.between(1, 8), rows = row_count(test);
+    ggml_tensor *values = test.tensor(GGML_TYPE_F32, {width, used, rows});
+    // Factors that tokens share are left to ggml.
+    ggml_tensor *factors = test.tensor(GGML_TYPE_F32, {1, used, test.one_in(5) ? 1 : rows});
+    std::printf("%g exact\n", test.difference(ggml_mul(test.context, values, factors), true));
 }

@@ -18,7 +18,7 @@ from tiller.llama.kernels.building import (
 
 KINDS = [
     *("q4_0", "q4_1", "q5_0", "q8_0", "q3_K", "q4_K", "q5_K", "q6_K"),
-    *("iq4_nl", "iq4_xs", "mxfp4", "attention"),
+    *("iq4_nl", "iq4_xs", "mxfp4", "scaling", "attention"),
 ]
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITIZED = ["-fsanitize=address", "-fno-sanitize-address-use-after-scope", "-Og"]
@@ -49,7 +49,7 @@ def check(tmp_path_factory):
         assert len(cases) == CASES
         for seed, (_, error, inputs) in enumerate(cases):
             assert float(error) < TOLERANCES[inputs], f"seed {seed}"
-        assert [bits for bits, _, _ in cases].count("different") > CASES / 5
+        assert [kernel for kernel, _, _ in cases].count("ours") > CASES / 2
 
     return check
 

@@ -19,6 +19,8 @@ Kernel *kernel_for(const ggml_tensor *op) {
     case GGML_OP_MUL_MAT:
     case GGML_OP_MUL_MAT_ID:
         return product_kernel(op);
+    case GGML_OP_MUL:
+        return scaling_kernel(op);
     case GGML_OP_FLASH_ATTN_EXT:
         return attention_kernel(op);
     default:
