@@ -83,37 +83,49 @@ class Machine:
 
 @dataclass(frozen=True)
 class Demands:
-    """What one step asks of the machine, for a dense model with an f16 cache."""
+    """What one step asks of the machine, with an f16 cache. A token counts only its own experts."""
 
-    weight_bytes: int
-    weights: int
+    weight_bytes: float
+    layer_weights: float
+    output_weights: int
     cell_bytes: int
     cell_products: int
 
     @classmethod
     def of(cls, file: Path) -> "Demands":
-        tensors = {tensor.name: tensor for tensor in GGUFReader(file).tensors}
-        if "output.weight" in tensors:
-            # With a separate output matrix, each token reads only one row of the embedding matrix.
-            del tensors["token_embd.weight"]
+        reader = GGUFReader(file)
+        tensors = {tensor.name: tensor for tensor in reader.tensors}
+        # With a separate output matrix, each token reads only one row of the embedding matrix.
+        embeddings = tensors.pop("token_embd.weight")
+        output = tensors.pop("output.weight", embeddings)
+        used = reader.get_field(
+            f"{reader.fields['general.architecture'].contents()}.expert_used_count"
+        )
+        shares = {
+            name: used.contents() / int(tensor.shape[-1]) if used and "_exps." in name else 1
+            for name, tensor in tensors.items()
+        }
 
         def outputs(*kinds: str) -> int:
             endings = tuple(f".{kind}.weight" for kind in kinds)
             return sum(int(t.shape[1]) for name, t in tensors.items() if name.endswith(endings))
 
         return cls(
-            sum(int(tensor.n_bytes) for tensor in tensors.values()),
-            sum(int(tensor.n_elements) for tensor in tensors.values()),
+            int(output.n_bytes) + sum(int(t.n_bytes) * shares[t.name] for t in tensors.values()),
+            sum(int(t.n_elements) * shares[t.name] for t in tensors.values()),
+            int(output.n_elements),
             2 * outputs("attn_k", "attn_v"),
             2 * outputs("attn_q"),
         )
 
-    def least_seconds(self, limits: Limits, rows: int, cells: int, cells_per_row: int) -> float:
+    def least_seconds(
+        self, limits: Limits, rows: int, cells: int, cells_per_row: int, outputs: int | None = None
+    ) -> float:
         """Reading each byte once, or the multiplications alone, whichever takes longer."""
         reading = (self.weight_bytes + cells * self.cell_bytes) / limits.bytes
-        products = self.weights / limits.integer_products
-        attention = cells_per_row * self.cell_products / limits.float_products
-        return max(reading, rows * (products + attention))
+        products = rows * self.layer_weights + (outputs or rows) * self.output_weights
+        attention = rows * cells_per_row * self.cell_products / limits.float_products
+        return max(reading, products / limits.integer_products + attention)
 
 
 def decode_seconds(context: Context, rows: int, length: int) -> float:

@@ -96,8 +96,20 @@ def rewriting(peer: Peer, seed: int) -> float:
     return peer.complete(**fields, **sampling, max_tokens=128, seed=seed).rate
 
 
-def reading(peer: Peer, seed: int) -> float:
-    return 512 / peer.complete(prompt=filler(512, seed), max_tokens=1).wait
+@dataclass(frozen=True)
+class Reading:
+    """A prompt's tokens, divided by the time to the reply's first token."""
+
+    tokens: int
+
+    def __call__(self, peer: Peer, seed: int) -> float:
+        return self.tokens / peer.complete(prompt=filler(self.tokens, seed), max_tokens=1).wait
+
+
+def resident(peer: Peer, seed: int) -> float:
+    """Megabytes after a prompt that fills a batch, and touches every expert."""
+    peer.complete(prompt=filler(512, 0), max_tokens=1)
+    return peer.megabytes
 
 
 @dataclass(frozen=True)
