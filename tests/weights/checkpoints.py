@@ -96,6 +96,7 @@ class Hub(ThreadingHTTPServer):
         self.etags = {}
         # The status that a route, "tree", "resolve" or "" (search), gives in place of its work.
         self.failures = {}
+        self.refusals = 0
         # Half of this file is sent, and the rest only once `resume` is set.
         self.stalled_file = None
         self.stalled = threading.Event()
@@ -139,6 +140,7 @@ class _HubHandler(BaseHTTPRequestHandler):
         files = self.server.repos.get(f"{owner}/{name}")
         sent = self.headers.get("Authorization")
         if route in self.server.failures:
+            self.server.refusals += 1
             self._send(self.server.failures[route], b"", {})
         elif not owner:
             self._search(parse_qs(urlsplit(self.path).query))

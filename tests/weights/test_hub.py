@@ -13,7 +13,9 @@ from tiller.weights.errors import WeightsError
 from tiller.weights.hub import choose_gguf
 
 FETCH = """
-import sys
+import sys, time
+# The hub's client pauses for 23 s in all between its tries.
+time.sleep = lambda seconds, sleep=time.sleep: sleep(min(seconds, 0.05))
 from tiller.weights.errors import WeightsError
 from tiller.weights.hub import fetch_model
 try:
@@ -83,12 +85,14 @@ def test_a_busy_hub_does_not_keep_a_downloaded_model_from_starting(hub, fetch, f
     first = fetch("owner/ready")
     hub.failures = failures
     assert fetch("owner/ready") == first
+    assert hub.refusals == 1
     assert Path(first).read_text() == "GGUF first"
 
 
 def test_a_busy_hub_is_not_said_to_lack_what_was_never_downloaded(hub, fetch):
     hub.failures = {"tree": 503}
     assert "has not been downloaded yet, and Hugging Face is offline, busy" in fetch("owner/ready")
+    assert hub.refusals > 1
     hub.failures = {}
     fetch("owner/ready")
     hub.failures = {"tree": 429}

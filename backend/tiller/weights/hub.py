@@ -10,8 +10,14 @@ from urllib.parse import quote, unquote
 
 import huggingface_hub
 from filelock import BaseFileLock, FileLock
+from huggingface_hub import constants
 from huggingface_hub import errors as hub_errors
-from huggingface_hub.utils import httpx, validate_repo_id  # type: ignore[attr-defined]
+from huggingface_hub.utils import (  # type: ignore[attr-defined]
+    build_hf_headers,
+    hf_raise_for_status,
+    httpx,
+    validate_repo_id,
+)
 
 from tiller.weights import hub_cache
 from tiller.weights.architectures import recognise_architecture
@@ -201,6 +207,8 @@ def _list_files(repo: str, offline: bool) -> list[str] | None:
     """The repository's files, or None without the hub."""
     if not offline:
         try:
+            if hub_cache.snapshots(repo) or _own_ggufs(repo):
+                _check_hub(repo)
             return huggingface_hub.HfApi().list_repo_files(repo)
         except (httpx.TransportError, hub_errors.OfflineModeIsEnabled):
             pass
@@ -209,6 +217,15 @@ def _list_files(repo: str, offline: bool) -> list[str] | None:
             if error.response.status_code != 429 and not error.response.is_server_error:
                 raise
     return None
+
+
+def _check_hub(repo: str) -> None:
+    """Ask once. A listing tries again for 23 s, which must not delay a model that is on disk."""
+    url = f"{constants.ENDPOINT}/api/models/{repo}/tree/main"
+    response = huggingface_hub.get_session().get(
+        url, headers=build_hf_headers(), timeout=constants.HF_HUB_ETAG_TIMEOUT
+    )
+    hf_raise_for_status(response)
 
 
 def downloaded_ggufs(repo: str) -> dict[str, Path]:
