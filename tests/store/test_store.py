@@ -87,7 +87,7 @@ def test_a_deleted_chat_is_hidden_and_later_erased(database, monkeypatch):
     assert search(database, "", "secret")
 
     chats.delete(tree.chat_id)
-    monkeypatch.setattr("tiller.store.chats.UNDO_SECONDS", -1)
+    monkeypatch.setattr("tiller.store.trash.UNDO_SECONDS", -1)
     erase_deleted(database)
     with pytest.raises(NotFound, match="erased"):
         chats.restore(tree.chat_id)

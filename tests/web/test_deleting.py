@@ -216,7 +216,7 @@ def test_a_server_that_keeps_running_erases_a_deleted_chat_when_its_time_is_up(
     server.client.settled(address)
     server.client.act(f"{address}/delete")
     assert files_holding(server.data_dir, SECRET)
-    monkeypatch.setattr("tiller.store.chats.UNDO_SECONDS", 0)
+    monkeypatch.setattr("tiller.store.trash.UNDO_SECONDS", 0)
     wait_until(lambda: not files_holding(server.data_dir, SECRET), "the chat is erased")
 
 

@@ -13,7 +13,7 @@ from tests.support.stored import files_holding
 from tests.web.documents import OpenDocument
 from tests.web.scripted import HTMX
 from tiller.guards import KeyRing
-from tiller.store.chats import UNDO_SECONDS
+from tiller.store.trash import UNDO_SECONDS
 
 BOOK = "# One\n\nShe was *very* **late**, 3 * 4.\nSo was he.\x0b\n\n* * *\n\n<b>Fin</b> 😀"
 

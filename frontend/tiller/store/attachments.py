@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from tiller.records.chat import Attachment
 from tiller.records.parts import File
-from tiller.store.chats import DAY
 from tiller.store.database import Database, NotFound
+from tiller.store.trash import DAY
 
 MAX_UNSENT_DAYS = 7
 

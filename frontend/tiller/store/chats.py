@@ -1,7 +1,6 @@
 """One person's list of chats."""
 
 import json
-import math
 import secrets
 import sqlite3
 import time
@@ -11,10 +10,7 @@ from tiller.records.chat import Chat, Memory, Steering
 from tiller.store.chat_characters import insert_chat_character
 from tiller.store.database import Database, NotFound
 from tiller.store.search_index import empty_index
-
-MAX_DELETED_DAYS = 30
-DAY = 24 * 3600
-UNDO_SECONDS = MAX_DELETED_DAYS * DAY
+from tiller.store.trash import SoftDeleting, expiry_time
 
 
 @dataclass(frozen=True)
@@ -32,21 +28,10 @@ class ChatSummary:
     project: dict[str, str] | None = None
 
 
-@dataclass(frozen=True)
-class DeletedChat:
-    """A chat that can still be restored."""
-
-    id: str
-    title: str
-    days_left: int
-
-
-class ChatStore:
+class ChatStore(SoftDeleting):
     """Every method sees only the owner's chats, and raises NotFound for any other."""
 
-    def __init__(self, database: Database, owner: str) -> None:
-        self._database = database
-        self._owner = owner
+    _table, _noun = "chats", "chat"
 
     def recent(self, limit: int, offset: int = 0) -> list[ChatSummary]:
         """Pinned chats, then the others, the latest first."""
@@ -83,37 +68,6 @@ class ChatStore:
                 "UPDATE chats SET steering = ?, memory = ? WHERE id = ?",
                 (as_json(steering), as_json(stored if memory is None else memory), chat_id),
             )
-
-    def delete(self, chat_id: str) -> None:
-        """Soft-delete a chat. It is erased once UNDO_SECONDS have passed."""
-        with self._database.writing() as db:
-            found = db.execute(
-                "UPDATE chats SET deleted_at = coalesce(deleted_at, ?) WHERE id = ? AND owner = ?",
-                (time.time(), chat_id, self._owner),
-            ).rowcount
-        if not found:
-            raise NotFound("There is no such chat.")
-
-    def deleted(self, limit: int, offset: int = 0) -> list[DeletedChat]:
-        """The chats that can be restored, the last deleted first."""
-        with self._database.reading() as db:
-            rows = db.execute(
-                "SELECT id, title, deleted_at - ? AS rest FROM chats WHERE owner = ? AND rest > 0"
-                " ORDER BY deleted_at DESC LIMIT ? OFFSET ?",
-                (time.time() - UNDO_SECONDS, self._owner, limit, offset),
-            )
-            return [
-                DeletedChat(row["id"], row["title"], math.ceil(row["rest"] / DAY)) for row in rows
-            ]
-
-    def restore(self, chat_id: str) -> None:
-        with self._database.writing() as db:
-            found = db.execute(
-                "UPDATE chats SET deleted_at = NULL WHERE id = ? AND owner = ?",
-                (chat_id, self._owner),
-            ).rowcount
-        if not found:
-            raise NotFound("That chat has been erased.")
 
     def erase(self, chat_id: str) -> None:
         """Erase a soft-deleted chat now."""
@@ -162,7 +116,7 @@ def insert_chat(db: sqlite3.Connection, owner: str, chat_id: str, chat: Chat) ->
 def erase_deleted(database: Database) -> None:
     """Erase the chats whose deletion can no longer be undone."""
     with database.erasing() as db:
-        _erase_chats(db, "deleted_at < ?", time.time() - UNDO_SECONDS)
+        _erase_chats(db, "deleted_at < ?", expiry_time())
 
 
 def mark_interrupted(database: Database) -> None:

@@ -1,6 +1,5 @@
 """One person's documents in the Notebook."""
 
-import math
 import secrets
 import sqlite3
 import time
@@ -11,10 +10,11 @@ from datetime import date
 
 from tiller.records.chat import Steering
 from tiller.records.documents import Change, Document, Edit, SingleNotebook, plain_lines
-from tiller.store.chats import DAY, UNDO_SECONDS, DeletedChat, as_json, steering_of
+from tiller.store.chats import as_json, steering_of
 from tiller.store.database import Database, NotFound
 from tiller.store.document_edits import CatchUp, apply_edit, catch_up, check_length
 from tiller.store.document_text import ChunkedText
+from tiller.store.trash import SoftDeleting, expiry_time
 
 SHOWN_TITLE = "iif(title = '', first_line, title) AS shown_title"
 
@@ -49,12 +49,10 @@ class StaleRevision(Exception):
     """A position was given for a text that has changed since."""
 
 
-class DocumentStore:
+class DocumentStore(SoftDeleting):
     """Every method sees only the owner's documents, and raises NotFound for any other."""
 
-    def __init__(self, database: Database, owner: str) -> None:
-        self._database = database
-        self._owner = owner
+    _table, _noun, _title_sql = "documents", "document", SHOWN_TITLE
 
     def recent(self, limit: int = -1, offset: int = 0) -> list[DocumentSummary]:
         with self._database.reading() as db:
@@ -131,23 +129,6 @@ class DocumentStore:
             query = "UPDATE documents SET steering = ? WHERE id = ?"
             db.execute(query, (as_json(steering), document_id))
 
-    def delete(self, document_id: str) -> None:
-        """Soft-delete a document. It is erased once UNDO_SECONDS have passed."""
-        self._set_deleted(document_id, "coalesce(deleted_at, :now)")
-
-    def restore(self, document_id: str) -> None:
-        self._set_deleted(document_id, "NULL")
-
-    def deleted(self) -> list[DeletedChat]:
-        """The documents that can be restored, the last deleted first."""
-        with self._database.reading() as db:
-            rows = db.execute(
-                f"SELECT id, {SHOWN_TITLE}, deleted_at - ? AS rest FROM documents"
-                " WHERE owner = ? AND rest > 0 ORDER BY deleted_at DESC",
-                (time.time() - UNDO_SECONDS, self._owner),
-            )
-            return [DeletedChat(id, title, math.ceil(rest / DAY)) for id, title, rest in rows]
-
     def erase(self, document_id: str) -> None:
         """Erase a soft-deleted document now."""
         with self._database.erasing() as db:
@@ -157,15 +138,6 @@ class DocumentStore:
             ).rowcount
         if not found:
             raise NotFound("That document has been restored or erased already.")
-
-    def _set_deleted(self, document_id: str, value: str) -> None:
-        with self._database.writing() as db:
-            found = db.execute(
-                f"UPDATE documents SET deleted_at = {value} WHERE id = :id AND owner = :owner",
-                {"now": time.time(), "id": document_id, "owner": self._owner},
-            ).rowcount
-        if not found:
-            raise NotFound("There is no such document. It may have been erased.")
 
     def _row(self, db: sqlite3.Connection, document_id: str) -> sqlite3.Row:
         return owned_document(db, self._owner, document_id)
@@ -219,7 +191,7 @@ def insert_document(db: sqlite3.Connection, owner: str, document: Document) -> s
 def erase_deleted_documents(database: Database) -> None:
     """Erase the documents whose deletion can no longer be undone."""
     with database.erasing() as db:
-        db.execute("DELETE FROM documents WHERE deleted_at < ?", (time.time() - UNDO_SECONDS,))
+        db.execute("DELETE FROM documents WHERE deleted_at < ?", (expiry_time(),))
 
 
 def convert_single_notebooks(database: Database) -> None:

@@ -7,9 +7,10 @@ from fastapi import APIRouter, Query, Response
 
 from tiller.conversation.errors import UserError
 from tiller.records.documents import MAX_TITLE
-from tiller.store.chats import MAX_DELETED_DAYS, erase_deleted
+from tiller.store.chats import erase_deleted
 from tiller.store.document_search import search_documents
 from tiller.store.search import MAX_HITS, search
+from tiller.store.trash import MAX_DELETED_DAYS
 from tiller.web.layout import CHATS_PER_PAGE, chat_list, page
 from tiller.web.rendering import partial
 from tiller.web.request_context import CurrentRequest, Form, RequestContext, respond, show_dialog
@@ -21,6 +22,13 @@ router = APIRouter()
 
 def list_update(ctx: RequestContext, current: str) -> str:
     return partial("#chat-list", chat_list(ctx, current), "innerMorph")
+
+
+def read_title(fields: Form) -> str:
+    title = " ".join(fields.get("title", "").split())
+    if not 0 < len(title) <= MAX_TITLE:
+        raise UserError(f"A title has 1 to {MAX_TITLE} characters.")
+    return title
 
 
 @router.post("/ui/search")
@@ -50,10 +58,7 @@ def rename_dialog(ctx: CurrentRequest, chat_id: str) -> Response:
 
 @router.post("/ui/chats/{chat_id}/rename")
 async def rename(ctx: CurrentRequest, chat_id: str, fields: Form) -> Response:
-    title = " ".join(fields.get("title", "").split())
-    if not 0 < len(title) <= MAX_TITLE:
-        raise UserError(f"A title has 1 to {MAX_TITLE} characters.")
-    await to_thread(ctx.chats.rename, chat_id, title)
+    await to_thread(ctx.chats.rename, chat_id, read_title(fields))
     ctx.app.changes.thread_changed(chat_id)
     return respond(*await to_thread(_updates, ctx, chat_id, chat_id), trigger="close-dialog")
 
@@ -75,7 +80,7 @@ async def delete(ctx: CurrentRequest, chat_id: str, fields: Form) -> Response:
     current = fields.get("current", "")
     if current == chat_id:
         return respond(redirect=ctx.url(f"/?deleted={chat_id}"))
-    undo = partial(".notices", ctx.macros("parts.html").undo(chat_id))
+    undo = partial(".notices", ctx.macros("parts.html").undo("Chat", "chats", chat_id))
     return respond(await to_thread(list_update, ctx, current), undo)
 
 

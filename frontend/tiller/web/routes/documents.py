@@ -22,7 +22,7 @@ from tiller.web.autosave import SavedForm, save_document_steering
 from tiller.web.rendering import partial
 from tiller.web.request_context import CurrentRequest, Form, LatestProps, respond, show_dialog
 from tiller.web.routes.bans import MAX_SELECTION
-from tiller.web.routes.chats import list_update
+from tiller.web.routes.chats import list_update, read_title
 from tiller.web.transfers import download, file_stem, read_uploads
 
 MAX_EDITS_PER_SAVE = 200
@@ -130,10 +130,7 @@ def rename_dialog(ctx: CurrentRequest, document_id: str) -> Response:
 
 @router.post(f"{DOCUMENT}/rename")
 def rename(ctx: CurrentRequest, document_id: str, fields: Form) -> Response:
-    title = " ".join(fields.get("title", "").split())
-    if not 0 < len(title) <= MAX_TITLE:
-        raise UserError(f"A title has 1 to {MAX_TITLE} characters.")
-    ctx.documents.rename(document_id, title)
+    ctx.documents.rename(document_id, read_title(fields))
     document, project = ctx.documents.get(document_id), ctx.projects.of(document_id)
     heading = ctx.macros("notebook/parts.html").heading(document, project)
     updates = partial("#heading", heading, "innerMorph"), list_update(ctx, document_id)
@@ -160,7 +157,7 @@ async def delete(ctx: CurrentRequest, document_id: str, fields: Form) -> Respons
     current = fields.get("current", "")
     if current == document_id:
         return respond(redirect=ctx.url(f"/ui/notebook?deleted={document_id}"))
-    undo = partial(".notices", ctx.macros("notebook/parts.html").undo(document_id))
+    undo = partial(".notices", ctx.macros("parts.html").undo("Document", "notebook", document_id))
     row = partial(f"#card-{document_id}", "", "delete")
     return respond(await to_thread(list_update, ctx, current), undo, row)
 
