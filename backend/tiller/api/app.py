@@ -1,9 +1,9 @@
 """The API as an ASGI application."""
 
+import functools
 from concurrent.futures import Future
-from importlib.metadata import version
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from starlette.exceptions import HTTPException
 
 from tiller.api.access import AuthMiddleware, Cors
@@ -23,24 +23,20 @@ from tiller.api.llama_cpp import (
 from tiller.api.native import cache, chat, wishes
 from tiller.api.openai import chat_completions, responses, text_completions
 from tiller.api.openai import embeddings as openai_embeddings
-from tiller.api.openapi import ERROR_RESPONSES, add_security_schemes
+from tiller.api.openapi import describe
 from tiller.api.service import ApiOptions, Loader, Runner
 
 
 def create_app(engine: Future[Runner], options: ApiOptions) -> FastAPI:
     """Routes answer 503 until `engine` has loaded. The caller closes it, and checks the Host."""
     app = FastAPI(
-        title="Tiller",
-        version=version("tiller"),
-        description="llama.cpp's and OpenAI's completion APIs, with classifier-free guidance.",
-        responses=ERROR_RESPONSES,
         # FastAPI's own pages load their scripts from a CDN.
         docs_url=None,
         redoc_url=None,
         exception_handlers={HTTPException: respond_with_error},
     )
     app.state.loader = Loader(engine, options)
-    for routes in (
+    modules = (
         completion,
         infill,
         text_completions,
@@ -58,9 +54,12 @@ def create_app(engine: Future[Runner], options: ApiOptions) -> FastAPI:
         cache,
         lora_adapters,
         metrics,
-    ):
-        app.include_router(routes.router)
+    )
+    routers: list[APIRouter] = [module.router for module in modules]
+    # `include_router` would build each route a second time.
+    app.router.routes += [route for router in routers for route in router.routes]
     app.add_middleware(AuthMiddleware, keys=options.keys, origins=options.cors_origins)
     app.add_middleware(Cors, origins=options.cors_origins)
-    add_security_schemes(app.openapi(), needs_key=bool(options.keys))
+    description = functools.partial(describe, routers, needs_key=bool(options.keys))
+    app.openapi = functools.cache(description)  # type: ignore[method-assign]
     return app

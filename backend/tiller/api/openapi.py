@@ -1,6 +1,12 @@
 """The OpenAPI description. Routes read their own bodies, so their schemas are attached here."""
 
-from typing import Any
+from collections import UserDict
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any, cast
+
+from fastapi import APIRouter, FastAPI
 
 from tiller.api.access import PUBLIC_PATHS
 from tiller.api.bodies import Body
@@ -8,13 +14,28 @@ from tiller.api.response_fields import Json
 from tiller.protocol.errors import ErrorResponse
 from tiller.settings import request_schema
 
-ERROR_RESPONSES: dict[int | str, Json] = {
+_ERROR_RESPONSES: dict[int | str, Json] = {
     "4XX": {"model": ErrorResponse, "description": "The request is at fault."},
     "5XX": {"model": ErrorResponse, "description": "Loading, busy, switched off or failed."},
 }
 
 
+class _Deferred(UserDict[str, Any]):
+    """A route's `openapi_extra`, built when it is first read. Schemas would slow every start."""
+
+    def __init__(self, build: Callable[[], Json]) -> None:
+        self._build = build
+
+    @cached_property
+    def data(self) -> Json:  # type: ignore[override]
+        return self._build()
+
+
 def body_spec(body: type[Body], *, with_settings: bool = False) -> Json:
+    return cast(Json, _Deferred(lambda: _body_spec(body, with_settings)))
+
+
+def _body_spec(body: type[Body], with_settings: bool) -> Json:
     schemas = [request_schema()] if with_settings else []
     schemas.append(body.model_json_schema())
     definitions = {
@@ -37,13 +58,26 @@ def json_body(schema: Json, *, required: bool = True) -> Json:
 
 def generation_spec(body: type[Body]) -> Json:
     streamed: Json = {"200": {"content": {"text/event-stream": {}}}}
-    return body_spec(body, with_settings=True) | {"responses": streamed}
+    return cast(Json, _Deferred(lambda: _body_spec(body, True) | {"responses": streamed}))
 
 
-def add_security_schemes(description: Json, *, needs_key: bool) -> None:
+def describe(routers: Iterable[APIRouter], *, needs_key: bool) -> Json:
+    app = FastAPI(
+        title="Tiller",
+        version=version("tiller"),
+        description="llama.cpp's and OpenAI's completion APIs, with classifier-free guidance.",
+        responses=_ERROR_RESPONSES,
+    )
+    for router in routers:
+        app.include_router(router)
+    description = app.openapi()
+    if needs_key:
+        _add_security_schemes(description)
+    return description
+
+
+def _add_security_schemes(description: Json) -> None:
     """Marks the operations that need an API key. FastAPI cannot infer that from a middleware."""
-    if not needs_key:
-        return
     description["components"]["securitySchemes"] = {
         "bearer": {"type": "http", "scheme": "bearer"},
         "header": {"type": "apiKey", "in": "header", "name": "X-Api-Key"},

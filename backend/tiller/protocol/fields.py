@@ -11,7 +11,7 @@ def without_nulls(data: Any) -> Any:
     return data
 
 
-class RequestFields(BaseModel, strict=True):
+class RequestFields(BaseModel, strict=True, defer_build=True):
     """No value is converted to another type, and a null counts as an absent field."""
 
     @model_validator(mode="before")

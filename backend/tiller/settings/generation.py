@@ -24,7 +24,7 @@ in_response = partial(setting, group="Response")
 
 
 class GenerationSettings(
-    SamplingSettings, RuleSettings, LengthSettings, GuidanceSettings, frozen=True
+    SamplingSettings, RuleSettings, LengthSettings, GuidanceSettings, frozen=True, defer_build=False
 ):
     # pydantic lists the fields of the last base first. The docs and the chat keep that order.
 

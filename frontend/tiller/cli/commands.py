@@ -1,5 +1,6 @@
 """Pick the command, and turn an expected failure into one sentence."""
 
+import gc
 import importlib
 import signal
 import sys
@@ -17,7 +18,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         name, arguments = _split(sys.argv[1:])
+        # Modules live to the end, and searching them for garbage is a tenth of the start.
+        gc.disable()
         command: click.Command = importlib.import_module(f"tiller.cli.{name}").command
+        gc.freeze()
+        gc.enable()
         command.main(arguments, f"tiller {name}", standalone_mode=False)
     except click.ClickException as error:
         click.echo(f"Error: {error.format_message()}", err=True)

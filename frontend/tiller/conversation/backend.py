@@ -88,6 +88,8 @@ class BackendClient:
             # The backend queues work itself, and a proxy meant for downloads must not see chats.
             limits=httpx.Limits(max_connections=None, keepalive_expiry=2),
             trust_env=False,
+            # Loading the root certificates slows the start, and plain HTTP needs none.
+            verify=httpx.URL(url).scheme == "https" or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             # A queued request is silent for as long as it waits, so BackendHealth decides.
             timeout=None,
         )

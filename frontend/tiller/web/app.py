@@ -97,8 +97,8 @@ def create_app(
         sessions,
         model_admins,
     )
-    for router in ROUTERS:
-        app.include_router(router)
+    # `include_router` would build each route a second time.
+    app.router.routes += [route for router in ROUTERS for route in router.routes]
     app.mount("/static", StaticFiles(directory=asset_folder("static")))
     for kind in (*_STATUSES, UserError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _error_response)
