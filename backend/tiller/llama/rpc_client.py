@@ -1,6 +1,6 @@
 """Connects to RPC workers, and notices when one is lost.
 
-llama.cpp alone would wait for ever on a worker that is busy or has vanished, and abort the process
+llama.cpp alone would wait for ever on a worker that is busy, frozen or gone, and abort the process
 without naming a worker that has ended.
 """
 
@@ -29,9 +29,15 @@ _HELLO_ANSWER_START = struct.pack("<Q", 28)
 # otherwise by the number of Linux's tries to send a packet, which come at doubling intervals.
 _KEEP_ALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPALIVE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 4}
 _MOST_UNANSWERED_TRIES = 7
+# The milliseconds since data was last sent and last received, in Linux's struct tcp_info.
+_LAST_DATA = struct.Struct("44xI4xI")
+# Part of llama.cpp's last words when it cannot send to a worker or receive from it.
+_FAILED_EXCHANGE = b"Remote RPC server crashed"
 
 _AbortCallback = ctypes.CFUNCTYPE(None, ctypes.c_char_p)
 _connections: dict[str, socket.socket] = {}
+# How long llama.cpp waits to send to a worker, or to hear from it. 0 is for ever.
+_timeout_seconds = 0
 
 
 class WorkerUnavailable(LlamaError):
@@ -56,7 +62,7 @@ def check_worker(address: str) -> None:
             return
         fault = "does not answer as a worker of this version of llama.cpp"
     except TimeoutError:
-        fault = "does not answer: it is off, or serves another model"
+        fault = "does not answer: it is off or frozen, or serves another model"
     except OSError as error:
         fault = f"cannot be reached ({error.strerror})"
     raise WorkerUnavailable(f"The worker at {address} {fault}.")
@@ -94,7 +100,10 @@ def connect(address: str) -> tuple[Device, ...]:
     for each in psutil.Process().net_connections("tcp4"):
         is_new = (each.laddr, each.raddr) not in known
         if is_new and each.raddr and each.raddr.port == int(address.partition(":")[2]):
-            _connections[address] = with_keep_alive(each.fd)
+            connection = _connections[address] = with_keep_alive(each.fd)
+            timeval = struct.pack("ll", _timeout_seconds, 0)
+            for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+                connection.setsockopt(socket.SOL_SOCKET, option, timeval)
             return devices
     raise WorkerUnavailable(f"The worker at {address} was lost.")
 
@@ -109,18 +118,33 @@ def with_keep_alive(descriptor: int) -> socket.socket:
     return duplicate
 
 
-def watch_workers(end_process: Callable[[WorkerUnavailable], NoReturn]) -> None:
-    """Call `end_process`, in another thread, as soon as a worker is lost, even an idle one."""
+def watch_workers(end_process: Callable[[WorkerUnavailable], NoReturn], timeout: int) -> None:
+    """Call `end_process`, in another thread, as soon as a worker is lost, even an idle one.
+
+    A frozen worker's machine still acknowledges packets, so only an answer that takes longer than
+    `timeout` seconds shows it. Call this before `connect`.
+    """
+    global _timeout_seconds
+    _timeout_seconds = timeout
     ending = threading.Lock()
+
+    def end(message: str) -> NoReturn:
+        with ending:
+            end_process(WorkerUnavailable(message))
 
     def check() -> None:
         for address, connection in _connections.copy().items():
             if _is_lost(connection):
-                with ending:
-                    end_process(WorkerUnavailable(f"The worker at {address} was lost."))
+                end(f"The worker at {address} was lost.")
 
     def before_abort(message: bytes) -> None:
         check()
+        silent = [address for address, each in _connections.copy().items() if _is_overdue(each)]
+        if timeout and silent and _FAILED_EXCHANGE in message:
+            end(
+                f"The worker at {' or '.join(silent)} has not answered for {timeout} s. "
+                "If it is slow and not frozen, raise --rpc-timeout."
+            )
         print(message.decode(errors="replace"), file=sys.stderr, flush=True)
 
     def watch() -> None:
@@ -143,3 +167,13 @@ def _is_lost(connection: socket.socket) -> bool:
         return not connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
     except OSError as error:
         return not isinstance(error, BlockingIOError)
+
+
+def _is_overdue(connection: socket.socket) -> bool:
+    """Whether the worker has been silent for the whole timeout since it was last sent something."""
+    if sys.platform != "linux":
+        return True
+    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA.size)
+    since_sent, since_received = _LAST_DATA.unpack(info)
+    # The kernel's timers and these counts are each a tick out.
+    return bool(since_received >= max(since_sent, 900 * _timeout_seconds))

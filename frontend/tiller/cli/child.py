@@ -39,7 +39,7 @@ def main() -> None:
 
         threading.Thread(target=end_when_told, daemon=True).start()
         if flags["rpc"]:
-            watch_workers(lambda lost: fail(str(lost), 1, lost))
+            watch_workers(lambda lost: fail(str(lost), 1, lost), flags["rpc_timeout"])
         backend.run(ChildAuthMiddleware(backend, key), "", ready)
 
     def fail(message: str, status: int, cause: BaseException | None) -> NoReturn:

@@ -106,6 +106,14 @@ DEVICE_FLAGS = [
         env=True,
     ),
     _flag(
+        "--rpc-timeout",
+        "How long one answer of a worker may take before it counts as frozen. 0 waits for ever.",
+        default=120,
+        type=click.IntRange(0, 86_400),
+        metavar="SECONDS",
+        env=True,
+    ),
+    _flag(
         "-ngl --n-gpu-layers --gpu-layers gpu_layers",
         "Layers on the GPU. auto is as many as --fit finds room for.",
         default="auto",
