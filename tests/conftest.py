@@ -17,6 +17,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since many tests wait for a timeout or another process."""
+    return (yield) + 1
+
+
 def pytest_collection_finish():
     """Spare the garbage collector the modules and test items, which live to the end."""
     gc.freeze()

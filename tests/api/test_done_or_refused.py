@@ -2,13 +2,12 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
 from tests.api.helpers import GREEDY, HELLO, complete, error_of, post
 from tests.support.llama_cpp_source import server_schema
-from tests.support.servers import TILLER
+from tests.support.servers import run_tiller
 from tiller.api.llama_cpp.completion import CompletionBody
 from tiller.api.llama_fields import UNSUPPORTED, WITHOUT_EFFECT
 from tiller.settings import request_schema
@@ -81,7 +80,7 @@ def test_a_removed_setting_is_refused_unless_it_asks_for_nothing(api, route):
     [["backend", "--cfg-schedule", "lasting"], ["backend", "--cfg-keep-answer"], ["distil"]],
 )
 def test_a_removed_flag_or_command_says_so(arguments):
-    result = subprocess.run([*TILLER, *arguments], capture_output=True, text=True)
+    result = run_tiller(*arguments)
     assert result.returncode == 2 and "was removed" in result.stderr
 
 

@@ -15,7 +15,9 @@ CHAT = {"X-Tiller-Conversation": "chat"}
 
 def complete(server, prompt=LONG, headers=CHAT, **fields):
     body = {"prompt": prompt, "n_predict": 4, "temperature": 0, "ignore_eos": True} | fields
-    return server.client.post("/completion", json=body, headers=headers).raise_for_status().json()
+    response = server.client.post("/completion", json=body, headers=headers)
+    assert response.is_success, f"{response.text}\n{server.log}"
+    return response.json()
 
 
 def cached(server, *arguments, **options):
@@ -65,7 +67,7 @@ def test_it_outlives_a_change_of_model_and_is_erased_without_loading_one(tiny_mo
     (folder := tmp_path / "models").mkdir()
     for name in "ab":
         shutil.copy(tiny_model_path, folder / f"{name}.gguf")
-    with routed(tmp_path, "--models-dir", folder, "--models-max", 1) as server:
+    with routed(tmp_path, "--models-dir", folder, "--models-max", 1, fork_models=True) as server:
         assert [cached(server, model=name) for name in "aba"] == [0, 0, 320]
         erase(server, {"X-Tiller-Person": "ann"}, conversations=["chat"])
         erase(server, conversations=["chat"])

@@ -31,9 +31,11 @@ devices = pytest.mark.parametrize("device", [DESKTOP, PHONE], ids=["1440", "375"
 
 
 def audit(chat):
+    if not chat.page.evaluate("'axe' in window"):
+        chat.page.evaluate(Axe().axe_script)
     for scheme in ("light", "dark"):
         chat.page.emulate_media(color_scheme=scheme)
-        results = Axe().run(chat.page)
+        results = Axe(axe_script="0").run(chat.page)
         assert not results.violations_count, f"{scheme}: {results.generate_report()}"
     ids = chat.page.locator("[id]").evaluate_all("all => all.map(each => each.id)")
     assert len(ids) == len(set(ids))

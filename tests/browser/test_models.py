@@ -14,7 +14,9 @@ def tiller(tmp_path_factory):
     write_tiny_model(folder / "first.gguf")
     write_tiny_model(folder / "other.gguf", seed=1, metadata={"general.sampling.top_k": "7"})
     flags = ["--models-dir", folder, "-n", 8, "-c", 1024]
-    with routed(tmp_path_factory.mktemp("home"), *flags, command="serve") as server:
+    with routed(
+        tmp_path_factory.mktemp("home"), *flags, command="serve", fork_models=True
+    ) as server:
         server.folder = folder
         yield server
 

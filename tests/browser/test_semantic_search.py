@@ -33,7 +33,9 @@ def tiller(tmp_path_factory):
     folder, source = tmp_path_factory.mktemp("models"), fetch_checkpoint(REPO)
     write_tiny_model(folder / "first.gguf")
     flags = ["--models-dir", folder, "-n", 2, "-c", 1024]
-    with routed(tmp_path_factory.mktemp("home"), *flags, command="serve") as server:
+    with routed(
+        tmp_path_factory.mktemp("home"), *flags, command="serve", fork_models=True
+    ) as server:
         files = (path for path in source.rglob("*") if path.is_file())
         server.hub.repos[REPO] = {str(p.relative_to(source)): p.read_bytes() for p in files}
         server.client.post("/ui/model", data={"model": "first"}).raise_for_status()

@@ -4,7 +4,6 @@ import re
 import socket
 import subprocess
 import sys
-import tempfile
 from contextlib import closing
 from pathlib import Path
 
@@ -12,8 +11,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.forking import ForkedTiller
-from tests.support.servers import TILLER, clean_environment, wait_until
+from tests.support.servers import TILLER, clean_environment, run_tiller, wait_until
 from tests.support.tiny_models import write_tiny_lora
 from tests.weights.checkpoints import Hub, write_checkpoint
 from tiller.llama.kernels.building import library_for, usable_instruction_sets
@@ -30,16 +28,9 @@ def failure(*arguments, env=None):
     # The first start on a machine also logs that it compiles the kernels.
     for instruction_set in usable_instruction_sets()[:1]:
         library_for(instruction_set)
-    with tempfile.TemporaryDirectory() as folder:
-        output, errors = Path(folder, "output"), Path(folder, "errors")
-        process = ForkedTiller(
-            [*map(str, arguments)], env or clean_environment(), stdout=output, stderr=errors
-        )
-        try:
-            assert process.wait(timeout=120) in (1, 2)
-        finally:
-            process.kill()
-        [sentence] = errors.read_text().splitlines()
+    ended = run_tiller(*arguments, env=env)
+    assert ended.returncode in (1, 2)
+    [sentence] = ended.stderr.splitlines()
     return sentence
 
 

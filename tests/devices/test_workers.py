@@ -3,7 +3,7 @@
 import re
 import signal
 import socket
-import subprocess
+import time
 
 import psutil
 import pytest
@@ -11,7 +11,13 @@ import pytest
 from tests.devices.replies import GUIDANCE, largest_difference, reply, text
 from tests.support.chatting import begin_chat, continue_reply, has_ended, has_text, wait_for_reply
 from tests.support.routing import events, listed, routed, statuses
-from tests.support.servers import TILLER, Server, answers, clean_environment, free_port, wait_until
+from tests.support.servers import (
+    Server,
+    answers,
+    free_port,
+    run_tiller,
+    wait_until,
+)
 from tests.support.workers import Worker
 from tiller.llama import rpc_client
 
@@ -24,17 +30,13 @@ def worker():
         yield worker
 
 
-def tiller(*arguments):
-    command = [*TILLER, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, env=clean_environment())
-
-
 def test_a_steered_reply_across_two_workers_is_the_local_one(worker, model_server, test_model_path):
     with (
         Worker() as other,
         Server(
             *("serve", "-m", test_model_path, "-c", 256, "-ts", "2,1"),
             *("--rpc", f"{worker.address},{other.address}"),
+            fork_models=True,
         ) as server,
     ):
         guided = reply(model_server, **GUIDANCE)
@@ -55,7 +57,9 @@ def test_a_steered_reply_across_two_workers_is_the_local_one(worker, model_serve
 
 
 def test_a_lost_worker_is_an_error_that_keeps_the_text_and_heals(worker, endless_flags):
-    with Server("serve", *endless_flags, "--rpc", worker.address, "-fitt", 0) as server:
+    with Server(
+        "serve", *endless_flags, "--rpc", worker.address, "-fitt", 0, fork_models=True
+    ) as server:
         client, lost = server.client, f"The worker at {worker.address} was lost"
         before = client.post("/completion", json=SHORT).json()["content"]
         chat = begin_chat(client, "hello")
@@ -84,6 +88,28 @@ def test_a_lost_worker_is_an_error_that_keeps_the_text_and_heals(worker, endless
         assert longer["content"].startswith(kept["content"]) and "Traceback" not in server.log
 
 
+def test_a_frozen_worker_is_named_and_an_idle_one_is_not(worker, tiny_model_path):
+    flags = ("-m", tiny_model_path, "-fitt", 0, "-ts", "1,1", "--rpc-timeout", 2)
+    with (
+        Worker() as other,
+        Server(
+            "backend", *flags, "--rpc", f"{other.address},{worker.address}", fork_models=True
+        ) as server,
+    ):
+        time.sleep(2.5)
+        before = server.client.post("/completion", json=SHORT).json()["content"]
+        assert server.log.count(" runs on RPC0") == 1
+
+        worker.process.send_signal(signal.SIGSTOP)
+        error = server.client.post("/completion", json=SHORT).json()["error"]
+        assert error["code"] == 503
+        assert f"The worker at {worker.address} has not answered for 2 s" in error["message"]
+
+        worker.process.send_signal(signal.SIGCONT)
+        wait_until(lambda: answers(f"{server.url}/health"), "the model is back")
+        assert server.client.post("/completion", json=SHORT).json()["content"] == before
+
+
 def test_models_take_turns_on_a_worker_and_an_idle_one_notices_its_loss(
     worker, make_tiny_model, tmp_path
 ):
@@ -94,7 +120,9 @@ def test_models_take_turns_on_a_worker_and_an_idle_one_notices_its_loss(
             for name, address in sections.items()
         )
     )
-    with routed(tmp_path, "--models-preset", tmp_path / "models.ini", "-fitt", 0) as server:
+    with routed(
+        tmp_path, "--models-preset", tmp_path / "models.ini", "-fitt", 0, fork_models=True
+    ) as server:
         for name in ("local", "a", "b"):
             assert server.client.post("/completion", json=SHORT | {"model": name}).is_success
         assert statuses(server) == {"a": "unloaded", "b": "loaded", "local": "loaded"}
@@ -109,9 +137,9 @@ def test_a_worker_listens_on_loopback_alone_and_lists_its_device(worker):
     [listening] = psutil.Process(worker.process.pid).net_connections()
     assert "{}:{}".format(*listening.laddr) == worker.address
 
-    listing = tiller("--list-devices", "--rpc", worker.address).stdout
+    listing = run_tiller("--list-devices", "--rpc", worker.address).stdout
     assert re.fullmatch(rf"Available devices:\n  RPC0: {worker.address} \(.* MiB free\)\n", listing)
-    taken = tiller("worker", "-p", listening.laddr.port)
+    taken = run_tiller("worker", "-p", listening.laddr.port)
     assert taken.returncode == 1 and "Address already in use" in taken.stderr
 
 

@@ -22,7 +22,7 @@ SIZES = {
 def server(tmp_path_factory, tiny_model_path):
     home = tmp_path_factory.mktemp("home")
     flags = ["--models-dir", home, "--api-key", "ada:ada-key,bo:bo-key", "--models-admin", "ada"]
-    with routed(home, *flags) as server:
+    with routed(home, *flags, fork_models=True) as server:
         server.client.headers["Authorization"] = "Bearer ada-key"
         hub = server.hub
         hub.repos["owner/Big-Coder-GGUF"] = dict.fromkeys(SIZES, tiny_model_path.read_bytes())

@@ -20,7 +20,7 @@ def server(tmp_path_factory):
     converted = home / "tiller" / f"{EARLIER}-q8_0.gguf"
     converted.parent.mkdir(parents=True)
     write_tiny_model(converted)
-    with routed(home, command="serve") as server:
+    with routed(home, command="serve", fork_models=True) as server:
         yield server
 
 
@@ -81,7 +81,9 @@ def test_a_projector_on_the_command_line_is_the_default_models_alone(tmp_path):
     write_tiny_model(tmp_path / "blind.gguf")
     model = write_tiny_model(tmp_path / "seer.gguf", marks=MARKS)
     projector = write_tiny_projector(tmp_path / "mmproj.gguf")
-    with routed(tmp_path, "-m", model, "--mmproj", projector, "--models-dir", tmp_path) as server:
+    with routed(
+        tmp_path, "-m", model, "--mmproj", projector, "--models-dir", tmp_path, fork_models=True
+    ) as server:
         sight = {
             name: server.client.get("/props", params={"model": name}).json()["modalities"]["vision"]
             for name in listed(server)
@@ -94,7 +96,7 @@ def test_windows_and_recurrent_states_do_not_count_as_a_full_cache(tmp_path):
         write_sized_model(tmp_path / f"{kind}.gguf", kind)
     (tmp_path / "m.ini").write_text("[short]\nmodel = dense\nc = 4096\n[*]\nc = 32768")
     flags = ["--models-dir", tmp_path, "--models-preset", tmp_path / "m.ini"]
-    with routed(tmp_path, *flags, env={"LLAMA_ARG_CTX_SIZE": "512"}) as server:
+    with routed(tmp_path, *flags, env={"LLAMA_ARG_CTX_SIZE": "512"}, fork_models=True) as server:
         needed = {
             name: server.client.get(f"/v1/models/{name}").json()["memory_needed"] / 2**30
             for name in listed(server)

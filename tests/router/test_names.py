@@ -21,7 +21,7 @@ def server(tmp_path_factory, tiny_model_path):
     presets = tmp_path_factory.mktemp("presets") / "models.ini"
     presets.write_text(PRESETS)
     flags = ["-m", tiny_model_path, "-a", "plain", "--models-preset", presets]
-    with routed(tmp_path_factory.mktemp("home"), *flags) as server:
+    with routed(tmp_path_factory.mktemp("home"), *flags, fork_models=True) as server:
         server.presets = presets
         yield server
 

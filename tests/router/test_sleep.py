@@ -1,13 +1,12 @@
 """--sleep-idle-seconds, with real child processes."""
 
 import shutil
-import subprocess
 import time
 
 import psutil
 
 from tests.api.helpers import ENDLESS, complete, post
-from tests.support.servers import TILLER, clean_environment, wait_until
+from tests.support.servers import run_tiller, wait_until
 from tests.support.tiny_models import write_tiny_lora
 
 
@@ -75,8 +74,5 @@ def test_a_sleeping_model_of_a_router_counts_as_loaded_until_it_is_unloaded(
 
 def test_a_model_that_cannot_load_ends_the_command(tiny_model_path):
     flags = ["-m", tiny_model_path, "--lora", tiny_model_path, "--sleep-idle-seconds", "1"]
-    command = [*TILLER, "backend", "--port", "0", *flags]
-    ended = subprocess.run(
-        command, env=clean_environment(), capture_output=True, text=True, timeout=120
-    )
+    ended = run_tiller("backend", "--port", 0, *flags)
     assert ended.returncode == 1 and "LoRA adapter" in ended.stderr.splitlines()[-1]

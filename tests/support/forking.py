@@ -1,39 +1,45 @@
 """Start `tiller` by forking a process that has imported it, which saves seconds on each start."""
 
 import ctypes
-import gc
 import importlib
-import multiprocessing
+import multiprocessing.connection
+import multiprocessing.forkserver
 import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-# multiprocessing runs the parent's main module, which is pytest's, again in each child.
-_CONTEXT.set_forkserver_preload(["pytest", "tiller.cli.serve", __name__])
+_CONTEXT.set_forkserver_preload(["tests.support.preloading", __name__])
+_ROUTERS_CHILDREN = ("tiller.cli.child", "tiller.engine.estimator")
 
 
-class ForkedTiller:
-    """A `tiller` process of its own, with the part of `subprocess.Popen` that tests use."""
+class _Forked:
+    """A process of its own, with the part of `subprocess.Popen` that is used here. Thread-safe."""
 
-    def __init__(self, arguments, environment, *, stdout: Path, stderr: Path):
-        """The process appends its output to the files `stdout` and `stderr`."""
-        self._process = _CONTEXT.Process(target=_run, args=(arguments, environment, stdout, stderr))
+    def __init__(self, target, *arguments):
+        self._process = _CONTEXT.Process(target=target, args=arguments)
         self._process.start()
+        # multiprocessing would poll the process from any thread that starts another.
+        multiprocessing.process._children.discard(self._process)
+        self._polling = threading.Lock()
         self.pid = self._process.pid
 
     @property
     def returncode(self):
-        return self._process.exitcode
+        with self._polling:
+            return self._process.exitcode
 
     def poll(self):
         return self.returncode
 
     def wait(self, timeout=None):
-        self._process.join(timeout)
+        if self.returncode is None:
+            multiprocessing.connection.wait([self._process.sentinel], timeout)
         if self.returncode is None:
             raise subprocess.TimeoutExpired("tiller", timeout)
         return self.returncode
@@ -50,10 +56,58 @@ class ForkedTiller:
         self.send_signal(signal.SIGKILL)
 
 
-def _run(arguments, environment, stdout, stderr):
+class ForkedTiller(_Forked):
+    def __init__(self, arguments, environment, *, stdout: Path, stderr: Path, fork_models=False):
+        """The process appends its output to the files `stdout` and `stderr`.
+
+        With `fork_models`, a router's models and estimates are forked too. They are then not its
+        children, so a test that inspects processes leaves that out.
+        """
+        super().__init__(_run_command, arguments, environment, stdout, stderr, fork_models)
+
+
+class _ForkedChild(_Forked):
+    """A child of the router, with a pipe in each direction."""
+
+    def __init__(self, module, arguments, environment, log):
+        (its_input, to_child), (from_child, its_output) = _CONTEXT.Pipe(False), _CONTEXT.Pipe(False)
+        with its_input, to_child, from_child, its_output:
+            super().__init__(_run_child, module, arguments, environment, log, its_input, its_output)
+            self.stdin = os.fdopen(os.dup(to_child.fileno()), "wb")
+            self.stdout = os.fdopen(os.dup(from_child.fileno()), "rb")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.wait()
+        self.stdout.close()
+        self.stdin.close()
+
+
+def _run_command(arguments, environment, stdout, stderr, fork_models):
     from tiller.cli import main
 
-    gc.freeze()
+    _become(arguments, environment, stdout, stderr)
+    if fork_models:
+        _fork_routers_children(stderr)
+    status = 0
+    try:
+        main()
+    except SystemExit as exit:
+        status = exit.code
+    # multiprocessing would skip the clean-up of a normal exit, which tests must see succeed.
+    ctypes.pythonapi.Py_Exit(status)
+
+
+def _run_child(module, arguments, environment, log, its_input, its_output):
+    _become(arguments, environment, log, log)
+    os.dup2(its_input.fileno(), 0)
+    os.dup2(its_output.fileno(), 1)
+    importlib.import_module(module).main()
+
+
+def _become(arguments, environment, stdout, stderr):
     for path, stream in (stdout, sys.stdout), (stderr, sys.stderr):
         with path.open("ab") as file:
             os.dup2(file.fileno(), stream.fileno())
@@ -62,10 +116,18 @@ def _run(arguments, environment, stdout, stderr):
     # huggingface_hub reads its address and its cache from the environment on import.
     importlib.reload(importlib.import_module("huggingface_hub.constants"))
     sys.argv = ["tiller", *arguments]
-    status = 0
-    try:
-        main()
-    except SystemExit as exit:
-        status = exit.code
-    # multiprocessing would skip the clean-up of a normal exit, which tests must see succeed.
-    ctypes.pythonapi.Py_Exit(status)
+
+
+def _fork_routers_children(log):
+    from tiller.processes import parent
+
+    def start(command, **options):
+        match command:
+            case [_, "-P", "-m", module, *arguments] if module in _ROUTERS_CHILDREN:
+                errors = Path(os.devnull) if options["stderr"] == subprocess.DEVNULL else log
+                return _ForkedChild(module, arguments, options["env"], errors)
+        return subprocess.Popen(command, **options)
+
+    parent.subprocess = SimpleNamespace(**vars(subprocess) | {"Popen": start})
+    # Use the fork server that this process came from, rather than start another.
+    multiprocessing.forkserver._forkserver.ensure_running = lambda: None

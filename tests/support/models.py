@@ -5,7 +5,6 @@ from pathlib import Path
 from tiller.weights.hub import fetch_model
 
 TEST_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-BENCHMARK_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 
 def cached_model(repo: str = TEST_MODEL, weight_type: str = "q8_0") -> Path:

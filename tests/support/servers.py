@@ -39,6 +39,19 @@ def clean_environment(**extra: str) -> dict[str, str]:
     return kept | {"TILLER_CACHE_DISK": "0", "TILLER_CACHE_DISK_PATH": os.devnull} | extra
 
 
+def run_tiller(*arguments, env=None) -> subprocess.CompletedProcess:
+    """Run a forked `tiller` to its end."""
+    with tempfile.TemporaryDirectory() as folder:
+        output, errors = Path(folder, "output"), Path(folder, "errors")
+        words = [*map(str, arguments)]
+        process = ForkedTiller(words, env or clean_environment(), stdout=output, stderr=errors)
+        try:
+            status = process.wait(timeout=120)
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(words, status, output.read_text(), errors.read_text())
+
+
 def wait_until(condition, what: str, timeout: float = 60):
     """Poll `condition` and return its first true value."""
     deadline, pause = time.monotonic() + timeout, 0.002
@@ -64,10 +77,19 @@ class Server:
     temporary data and cache folder and one thread are supplied, and later flags override them.
 
     The process is forked from one that has imported Tiller, unless `program` names a command.
+    `ForkedTiller` explains `fork_models`.
     """
 
     def __init__(
-        self, command, *flags, port=None, data_dir=None, env=None, wait=True, program=None
+        self,
+        command,
+        *flags,
+        port=None,
+        data_dir=None,
+        env=None,
+        wait=True,
+        program=None,
+        fork_models=False,
     ):
         self._scratch = tempfile.TemporaryDirectory(prefix="tiller-")
         self._log_path = Path(self._scratch.name, "log")
@@ -81,7 +103,7 @@ class Server:
             supplied += ["--data-dir", self.data_dir]
         if command != "frontend":
             supplied += ["--threads", 1]
-        self._program = program
+        self._program, self._fork_models = program, fork_models
         self._arguments = [command, *map(str, [*supplied, *flags])]
         self.cache_dir = Path(self._scratch.name, "cache")
         caching = {"TILLER_CACHE_DISK": "1024", "TILLER_CACHE_DISK_PATH": str(self.cache_dir)}
@@ -104,7 +126,11 @@ class Server:
                 )
             else:
                 self.process = ForkedTiller(
-                    self._arguments, self._environment, stdout=self._log_path, stderr=self._log_path
+                    self._arguments,
+                    self._environment,
+                    stdout=self._log_path,
+                    stderr=self._log_path,
+                    fork_models=self._fork_models,
                 )
         if wait:
             try:

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from tests.support.routing import listed, routed, statuses, wait_for_status
+from tests.support.servers import wait_until
 from tests.support.tiny_models import write_tiny_model
 from tests.web.scripted import HTMX, ChatClient
 
@@ -19,7 +20,9 @@ def tiller(tmp_path_factory):
     (folder / "cut.gguf").write_bytes((folder / "a.gguf").read_bytes()[:100_000])
     flags = ["--models-dir", folder, "--models-max", 1, "-n", 4, "-c", 512]
     flags += ["--api-key", "ada:ada-key,bo:bo-key", "--models-admin", "ada"]
-    with routed(tmp_path_factory.mktemp("home"), *flags, command="serve") as server:
+    with routed(
+        tmp_path_factory.mktemp("home"), *flags, command="serve", fork_models=True
+    ) as server:
         server.client.headers["Authorization"] = "Bearer ada-key"
         server.folder = folder
         yield server
@@ -96,22 +99,22 @@ def test_only_those_named_fetch_and_delete(ada, bo):
     assert "OWNER/NAME" in ada.act("/ui/models/fetch", model="../a").text
 
 
-def test_a_published_model_is_its_owners_or_a_managers_to_withdraw(tiller, ada, bo):
-    def publish(client, name, **fields):
-        client.act("/ui/presets", name=name, system_prompt="Arr", **fields)
-        return client.act("/ui/models/publish", preset=name, name=name, base="a")
+def publish(client, name, base="a", **fields):
+    def is_saved():
+        # A preset is refused until the model has loaded, which the first try sets off.
+        return client.act("/ui/presets", name=name, system_prompt="Arr", **fields).is_success
 
+    wait_until(is_saved, "the preset is saved")
+    return client.act("/ui/models/publish", preset=name, name=name, base=base)
+
+
+def test_a_published_model_is_its_owners_or_a_managers_to_withdraw(tiller, ada, bo):
     assert publish(ada, "adas").is_success and publish(bo, "bos").is_success
     assert "is taken" in publish(bo, "adas").text
     assert "template" in publish(bo, "plain", template="alpaca").text
     assert bo.act("/ui/models/delete", model="adas").status_code == 403
     assert ada.act("/ui/models/delete", model="bos").is_success
     assert {"adas", "bos"} & listed(tiller).keys() == {"adas"}
-
-
-def publish(client, name, base="a"):
-    client.act("/ui/presets", name=name, system_prompt="Arr")
-    return client.act("/ui/models/publish", preset=name, name=name, base=base)
 
 
 def test_rights_are_the_same_on_the_page_and_in_the_api(tiller, ada, bo):

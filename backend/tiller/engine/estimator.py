@@ -60,5 +60,9 @@ def answer(request: bytes | list[str]) -> dict[str, Any]:
         return {gpu.name: gpu.memory()[0] for gpu in local_gpus() if gpu.name in request}
 
 
-if __name__ == "__main__":
+def main() -> None:
     serve(answer)
+
+
+if __name__ == "__main__":
+    main()
