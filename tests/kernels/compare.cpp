@@ -1,5 +1,5 @@
 // Computes seeded random operations with and without a library of kernels, and compares.
-// Usage: compare LIBRARY KIND COUNT, where KIND is "attention", "scaling" or a type of weights.
+// Usage: compare LIBRARY KIND COUNT, where KIND is a type of weights or a name in `main`.
 #include "attention_cases.h"
 #include "product_cases.h"
 
@@ -27,7 +27,8 @@ int main(int, char **arguments) {
     const std::string kind = arguments[2];
     for (int seed = 0; seed < std::stoi(arguments[3]); seed++) {
         Case test(seed);
-        kind == "attention" ? attention(test)
+        kind == "attention" ? attention(test, false)
+        : kind == "prefill" ? attention(test, true)
         : kind == "scaling" ? scaling(test)
                             : product(test, type_named(kind));
     }

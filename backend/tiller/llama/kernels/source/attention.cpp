@@ -1,6 +1,7 @@
 // Attention that reads each key and value once, for all the heads and rows that share it.
-// The threads divide the cells among themselves, and then merge their running softmaxes.
-#include "kernels.h"
+// With few queries for each cell, the threads divide the cells among themselves, and then merge
+// their running softmaxes. With many, they divide the queries: see prefill.h.
+#include "prefill.h"
 #include "softmax.h"
 
 #include <algorithm>
@@ -10,7 +11,7 @@
 namespace tiller {
 namespace {
 
-constexpr int64_t WIDEST_HEAD = 256;
+constexpr int64_t WIDEST_HEAD = 1024;
 
 class Pass {
   public:
@@ -119,17 +120,56 @@ class Pass {
     }
 };
 
+struct alignas(CACHE_LINE) Line {};
+
 class Attention : public Kernel {
     // Returning false makes ggml add work space for its own kernel, the fallback for biased masks.
     bool work_size(int threads, const ggml_tensor *op, size_t &size) override {
-        size = threads * Pass::work_per_thread(op) + alignof(Floats);
+        size = threads * Pass::work_per_thread(op);
+        if (const Prefill prefill(op, threads); may_prefill(op, prefill, threads)) {
+            const size_t vectors = threads * prefill.vectors_per_thread();
+            size = std::max(size, vectors * sizeof(Floats) + Visibility(op, nullptr).bytes());
+        }
+        size += alignof(Line);
         return false;
     }
 
     bool compute_forward(ggml_compute_params *params, ggml_tensor *op) override {
-        if (!Tiling::only_hides(op)) {
-            return false;
+        const Prefill prefill(op, params->threads);
+        if (!may_prefill(op, prefill, params->threads)) {
+            return only_hides(op) && attend_by_cells(params, op);
         }
+        Floats *work = reinterpret_cast<Floats *>(work_of<Line>(params));
+        const Visibility visibility(op, work + params->threads * prefill.vectors_per_thread());
+        visibility.read_mask(params->thread, params->threads);
+        if (params->thread == 0) {
+            ggml_threadpool_chunk_set(params->pool, params->threads);
+        }
+        ggml_barrier(params->pool);
+        const bool is_biased = visibility.is_biased();
+        if (is_biased || !is_crowded(op, visibility.readers_per_column())) {
+            // The other kernels overwrite the work space, which a slower thread may still read.
+            ggml_barrier(params->pool);
+            return !is_biased && attend_by_cells(params, op);
+        }
+        work += params->thread * prefill.vectors_per_thread();
+        for (int64_t task = params->thread; task < prefill.tasks();
+             task = ggml_threadpool_chunk_add(params->pool, 1)) {
+            prefill.attend(task, visibility, work);
+        }
+        return true;
+    }
+
+    // Whether so many queries read each cell that giving each a lane is faster.
+    static bool is_crowded(const ggml_tensor *op, double rows_per_cell) {
+        return rows_per_cell * op->src[0]->ne[2] / op->src[1]->ne[2] > 1.5 * LANES;
+    }
+
+    static bool may_prefill(const ggml_tensor *op, const Prefill &prefill, int threads) {
+        return is_crowded(op, op->src[0]->ne[1]) && prefill.tasks() >= threads;
+    }
+
+    static bool attend_by_cells(ggml_compute_params *params, const ggml_tensor *op) {
         for (int64_t row = 0; Pass::rows_from(op, row) > 0; row += ROWS_IN_SET) {
             if (row) {
                 ggml_barrier(params->pool);
@@ -144,7 +184,7 @@ class Attention : public Kernel {
 };
 
 bool is_plain_cache(const ggml_tensor *cache) {
-    return cache->type == GGML_TYPE_F16 && cache->ne[0] % LANES == 0 &&
+    return has_format(cache) && cache->ne[0] % std::max(LANES, 8) == 0 &&
            cache->ne[0] <= WIDEST_HEAD && cache->ne[3] == 1;
 }
 

@@ -33,4 +33,16 @@ INLINE Floats exponential(Floats values) {
     return values <= LOWEST ? Floats{} : series * Floats((power + 127) << 23);
 }
 
+// 2 to the power of x <= 0, to three parts in a million. Underflows to 0, never to a denormal.
+INLINE Floats power_of_two(Floats values) {
+    // Adding this rounds to a whole number, and leaves its biased exponent in the low bits.
+    constexpr float ROUNDER = (3 << 22) + 127, LOWEST = -86;
+    const Floats whole = values + ROUNDER, rest = values - (whole - ROUNDER);
+    Floats series = all(0.0095828535f);
+    for (float term : {0.055906428f, 0.24024099f, 0.69312419f, 1.0f}) {
+        series = series * rest + term;
+    }
+    return values <= LOWEST ? Floats{} : series * Floats(Ints(whole) << 23);
+}
+
 } // namespace tiller

@@ -15,11 +15,11 @@
 namespace tiller {
 
 #ifdef __AVX512VNNI__
-constexpr int LANES = 16;
+constexpr int LANES = 16, REGISTERS = 32;
 using Native = __m512i;
 #define WIDE(name) _mm512_##name
 #else
-constexpr int LANES = 8;
+constexpr int LANES = 8, REGISTERS = 16;
 using Native = __m256i;
 #define WIDE(name) _mm256_##name
 #endif
@@ -40,6 +40,10 @@ INLINE Floats larger(Floats a, Floats b) { return WIDE(max_ps)(a, b); }
 
 #ifdef __AVX512VNNI__
 
+INLINE Floats broadcast_half(const char *from) {
+    return _mm512_cvtph_ps(_mm256_set1_epi16(load<int16_t>(from)));
+}
+INLINE Ints load_bytes(const char *from) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(from))); }
 INLINE Floats load_halves(const char *from) { return _mm512_cvtph_ps(load<__m256i>(from)); }
 INLINE Floats low_halves(Ints values) {
     return _mm512_cvtph_ps(_mm512_cvtepi32_epi16(Native(values)));
@@ -76,6 +80,12 @@ INLINE Floats add_quarters(Floats a, Floats b) {
 INLINE __m128i narrowed(Ints values) {
     return _mm_packs_epi32(_mm256_castsi256_si128(Native(values)),
                            _mm256_extracti128_si256(Native(values), 1));
+}
+INLINE Floats broadcast_half(const char *from) {
+    return _mm256_cvtph_ps(_mm_set1_epi16(load<int16_t>(from)));
+}
+INLINE Ints load_bytes(const char *from) {
+    return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i *>(from))));
 }
 INLINE Floats load_halves(const char *from) { return _mm256_cvtph_ps(load<__m128i>(from)); }
 INLINE Floats low_halves(Ints values) {

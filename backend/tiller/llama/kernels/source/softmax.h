@@ -1,12 +1,13 @@
 // Online softmax: adds a tile of KV cells to the attention of a few queries that share a KV head.
 #pragma once
 
+#include "cache_formats.h"
 #include "tiles.h"
 
 namespace tiller {
 
 // The number of queries that fit in the vector registers, with four accumulators each.
-constexpr int QUERIES_AT_ONCE = LANES == 16 ? 6 : 3;
+constexpr int QUERIES_AT_ONCE = REGISTERS * 3 / 16;
 
 // The online softmax of one head of one row. Its weighted sum of values follows it in memory.
 struct Softmax {
@@ -29,10 +30,11 @@ INLINE float share(float score, float peak) {
 // The keys or the values of a tile, a head at a time.
 class Cells {
   public:
+    const ggml_tensor *const cache;
     const int64_t vectors;
 
     Cells(const ggml_tensor *cache, const Tile &tile, const Tile &next)
-        : vectors(cache->ne[0] / LANES), head_bytes(cache->nb[2]) {
+        : cache(cache), vectors(cache->ne[0] / LANES), head_bytes(cache->nb[2]) {
         for (int lane = 0; lane < LANES; lane++) {
             starts[lane] = address(cache, tile.cells[lane]);
             next_starts[lane] = address(cache, next.cells[lane]);
@@ -42,10 +44,10 @@ class Cells {
     void turn_to(int64_t head) { offset = head * head_bytes; }
 
     // KV cells are scattered in memory, so each read prefetches the same offset in the next tile.
-    INLINE Floats at(int lane, int64_t vector) const {
-        const size_t place = offset + vector * LANES * sizeof(uint16_t);
+    template <class Format> INLINE void unpack(int lane, int64_t block, Floats *to) const {
+        const size_t place = offset + block * Format::BYTES;
         prefetch<SECOND_LEVEL>(next_starts[lane] + place, 1);
-        return load_halves(starts[lane] + place);
+        Format::unpack(starts[lane] + place, to);
     }
 
   private:
@@ -54,16 +56,20 @@ class Cells {
     size_t offset = 0;
 };
 
-template <int COUNT>
+template <class Format, int COUNT>
 INLINE void score(const Query *queries, const Cells &keys, Floats (&scores)[COUNT]) {
     Floats fours[COUNT][LANES / 4];
     for (int first = 0; first < LANES; first += 4) {
         Floats products[COUNT][4] = {};
-        for (int64_t i = 0; i < keys.vectors; i++) {
+        for (int64_t block = 0; block < keys.vectors / Format::VECTORS; block++) {
             UNROLLED for (int lane = 0; lane < 4; lane++) {
-                const Floats key = keys.at(first + lane, i);
-                UNROLLED for (int q = 0; q < COUNT; q++) {
-                    products[q][lane] += load<Floats>(queries[q].vector + i * sizeof(Floats)) * key;
+                Floats key[Format::VECTORS];
+                keys.unpack<Format>(first + lane, block, key);
+                UNROLLED for (int i = 0; i < Format::VECTORS; i++) {
+                    const size_t place = (block * Format::VECTORS + i) * sizeof(Floats);
+                    UNROLLED for (int q = 0; q < COUNT; q++) {
+                        products[q][lane] += load<Floats>(queries[q].vector + place) * key[i];
+                    }
                 }
             }
         }
@@ -86,19 +92,36 @@ INLINE Floats weigh(Softmax &softmax, int64_t value_vectors, Floats scores) {
     return weights;
 }
 
-template <int COUNT, int VECTORS>
-INLINE void add_values(const Query *queries, const Floats *weights, const Cells &values,
+template <class Format, int COUNT, int BLOCKS>
+INLINE void add_blocks(const Query *queries, const Floats *weights, const Cells &values,
                        int64_t first) {
+    constexpr int VECTORS = BLOCKS * Format::VECTORS;
     Floats sums[COUNT][VECTORS] = {};
     for (int lane = 0; lane < LANES; lane++) {
+        Floats value[VECTORS];
+        UNROLLED for (int i = 0; i < BLOCKS; i++) {
+            values.unpack<Format>(lane, first + i, value + i * Format::VECTORS);
+        }
         UNROLLED for (int i = 0; i < VECTORS; i++) {
-            const Floats value = values.at(lane, first + i);
-            UNROLLED for (int q = 0; q < COUNT; q++) { sums[q][i] += weights[q][lane] * value; }
+            UNROLLED for (int q = 0; q < COUNT; q++) { sums[q][i] += weights[q][lane] * value[i]; }
         }
     }
     UNROLLED for (int q = 0; q < COUNT; q++) {
-        Floats *totals = queries[q].softmax->values() + first;
+        Floats *totals = queries[q].softmax->values() + first * Format::VECTORS;
         UNROLLED for (int i = 0; i < VECTORS; i++) { totals[i] += sums[q][i]; }
+    }
+}
+
+template <class Format, int COUNT>
+INLINE void add_values(const Query *queries, const Floats *weights, const Cells &values) {
+    constexpr int BLOCKS = std::max(1, 4 / Format::VECTORS);
+    const int64_t blocks = values.vectors / Format::VECTORS;
+    int64_t first = 0;
+    for (; first + BLOCKS <= blocks; first += BLOCKS) {
+        add_blocks<Format, COUNT, BLOCKS>(queries, weights, values, first);
+    }
+    for (; first < blocks; first++) {
+        add_blocks<Format, COUNT, 1>(queries, weights, values, first);
     }
 }
 
@@ -112,18 +135,14 @@ void add_tile(const Query *queries, int count, const Cells &keys, const Cells &v
         }
     }
     Floats weights[COUNT];
-    score(queries, keys, weights);
+    with_format(keys.cache, [&](auto format) { score<decltype(format)>(queries, keys, weights); });
     UNROLLED for (int q = 0; q < COUNT; q++) {
         const Query &query = queries[q];
         weights[q] = weigh(*query.softmax, values.vectors, weights[q] * scale + *query.mask);
     }
-    int64_t first = 0;
-    for (; first + 4 <= values.vectors; first += 4) {
-        add_values<COUNT, 4>(queries, weights, values, first);
-    }
-    for (; first < values.vectors; first++) {
-        add_values<COUNT, 1>(queries, weights, values, first);
-    }
+    with_format(values.cache, [&](auto format) {
+        add_values<decltype(format), COUNT>(queries, weights, values);
+    });
 }
 
 } // namespace tiller

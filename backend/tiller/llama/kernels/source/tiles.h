@@ -1,8 +1,8 @@
 // Groups KV cells into tiles by the batch rows that attend to them, so that each is read once.
 #pragma once
 
-#include "kernels.h"
 #include "simd.h"
+#include "visibility.h"
 
 #include <algorithm>
 #include <cmath>
@@ -59,41 +59,16 @@ class Tiling {
         }
     }
 
-    // Whether the attention mask holds only 0 and minus infinity, and no other bias.
-    static bool only_hides(const ggml_tensor *op) {
-        const ggml_tensor *queries = op->src[0], *mask = op->src[3];
-        uint16_t weighs = 0;
-        for (int64_t row = 0; row < queries->ne[1] * queries->ne[3]; row++) {
-            const uint16_t *entries = mask_of(op, row);
-            for (int64_t column = 0; column < mask->ne[0]; column++) {
-                weighs |= entries[column] == HIDDEN ? 0 : entries[column];
-            }
-        }
-        return !weighs;
-    }
-
   private:
-    // Minus infinity in f16.
-    static constexpr uint16_t HIDDEN = 0xFC00;
-
     std::vector<RowSet> readers;
 
-    static const uint16_t *mask_of(const ggml_tensor *op, int64_t row) {
-        const ggml_tensor *mask = op->src[3];
-        const int64_t per_slice = op->src[0]->ne[1];
-        return reinterpret_cast<const uint16_t *>(
-            address(mask, row % per_slice, 0, row / per_slice % mask->ne[3]));
-    }
-
     void mark_readers(const ggml_tensor *op, int64_t first_row, int64_t rows) {
-        const ggml_tensor *lists = op->src[5];
-        const int64_t columns = lists ? lists->ne[0] : op->src[1]->ne[1];
-        readers.assign(lists ? 0 : columns, 0);
+        const int64_t columns = columns_of(op);
+        readers.assign(op->src[5] ? 0 : columns, 0);
         for (int64_t row = 0; row < rows; row++) {
             const uint16_t *entries = mask_of(op, first_row + row);
-            if (lists) {
-                const char *cells = address(lists, (first_row + row) / op->src[0]->ne[1]);
-                mark_listed(reinterpret_cast<const int32_t *>(cells), entries, columns, row);
+            if (const int32_t *cells = cell_list_of(op, (first_row + row) / op->src[0]->ne[1])) {
+                mark_listed(cells, entries, columns, row);
                 continue;
             }
             for (int64_t cell = 0; cell < columns; cell++) {
@@ -103,7 +78,6 @@ class Tiling {
     }
 
     void mark_listed(const int32_t *cells, const uint16_t *entries, int64_t columns, int64_t row) {
-        // Unused entries of a cell list hold -1.
         const size_t end = *std::max_element(cells, cells + columns) + 1;
         readers.resize(std::max(readers.size(), end));
         for (int64_t column = 0; column < columns; column++) {
