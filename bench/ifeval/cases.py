@@ -17,15 +17,16 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("answers", type=Path, help="JSON lines; a run goes on from what they hold")
     parser.add_argument("--part", choices=PARTS, default="report")
     parser.add_argument("--size", type=int, default=60)
+    parser.add_argument("--skip", type=int, default=0, help="prompts before the sample")
     return parser
 
 
-def sample(data: Path, part: str, size: int) -> list[Json]:
+def sample(arguments: argparse.Namespace) -> list[Json]:
     """Even keys are for tuning, and odd ones for the report. A larger sample extends a smaller."""
-    rows = read(data / "ifeval_input_data.jsonl")
-    half = [row for row in rows if row["key"] % 2 == PARTS.index(part)]
+    rows = read(arguments.data / "ifeval_input_data.jsonl")
+    half = [row for row in rows if row["key"] % 2 == PARTS.index(arguments.part)]
     random.Random(0).shuffle(half)
-    return half[:size]
+    return half[arguments.skip :][: arguments.size]
 
 
 def mt_bench(data: Path, part: str) -> list[str]:

@@ -18,29 +18,19 @@ def reading(prompt: str) -> Json:
     return {"message": prompt}
 
 
-def _with_rules(case: Json, rules: list[Json]) -> Json:
-    return plain(case) | ({"wishes": [{"settings": each} for each in rules]} if rules else {})
-
-
-def _rules_read(case: Json, answers: Answers) -> list[Json]:
-    return [wish["settings"] for wish in answers.get(reading(case["prompt"]))["wishes"]]
+def _with_wishes(case: Json, wishes: list[Json]) -> Json:
+    return plain(case) | ({"wishes": wishes} if wishes else {})
 
 
 def say_it_once(case: Json, answers: Answers) -> Json:
     """The request that follows a reading, as the chat sends it."""
-    return _with_rules(case, _rules_read(case, answers))
+    return _with_wishes(case, answers.get(reading(case["prompt"]))["wishes"])
 
 
 def from_arguments(case: Json, answers: Answers) -> Json:
     """The upper bound: rules from the arguments that IFEval gives its checkers."""
-
-    def spelt(rules: list[Json]) -> list[str]:
-        return sorted(str(setting) for rule in rules for setting in rule.items())
-
-    given = list(filter(None, map(rule_for, case["instruction_id_list"], case["kwargs"])))
-    read = _rules_read(case, answers)
-    # Where the model read the same rules, both conditions share one reply.
-    return _with_rules(case, read if spelt(read) == spelt(given) else given)
+    given = filter(None, map(rule_for, case["instruction_id_list"], case["kwargs"]))
+    return _with_wishes(case, [{"settings": each} for each in given])
 
 
 def rule_for(instruction: str, given: Json) -> Json | None:

@@ -1,5 +1,10 @@
-"""Starts a server, and saves its answers to a sample of IFEval, and its readings of MT-Bench."""
+"""Starts a server, and saves its answers to a sample of IFEval, and its readings of MT-Bench.
 
+Flags that are not listed here go to the server.
+"""
+
+import math
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,17 +20,19 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
-    arguments = parser.parse_args()
+    parser.add_argument("--seconds", type=float, default=math.inf, help="then ask nothing new")
+    arguments, server_flags = parser.parse_known_args()
     answers = Answers(arguments.answers)
-    flags = ["-m", arguments.model, "-np", SLOTS, "-c", 2048, "--cache-size", 8192]
+    deadline = time.monotonic() + arguments.seconds
+    flags = ["-m", arguments.model, "-np", SLOTS, "-c", 2048, "--cache-size", 8192, *server_flags]
 
     def ask(request: Json) -> None:
-        if answers.get(request) is None:
+        if answers.get(request) is None and time.monotonic() < deadline:
             path = "/v1/chat/completions" if "messages" in request else "/wishes"
             response = server.client.post(path, json=request, timeout=None)
             answers.add(request, response.raise_for_status().json())
 
-    cases = sample(arguments.data, arguments.part, arguments.size)
+    cases = sample(arguments)
     prompts = [case["prompt"] for case in cases] if "reading" in arguments.steps else []
     prompts += mt_bench(arguments.data, arguments.part) if "mt_bench" in arguments.steps else []
     with Server("backend", *flags, program=TILLER) as server, ThreadPoolExecutor(SLOTS) as pool:

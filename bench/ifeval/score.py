@@ -60,7 +60,7 @@ def main() -> None:
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
     arguments = parser.parse_args()
     answers = Answers(arguments.answers)
-    cases = sample(arguments.data, arguments.part, arguments.size)
+    cases = sample(arguments)
     stripped = read(arguments.data / "ifeval_without_instructions.jsonl")
     referee = Referee({row["key"]: row["prompt"] for row in stripped})
     verdicts = {

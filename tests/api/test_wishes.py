@@ -100,3 +100,20 @@ def test_a_schema_of_the_request_is_not_broken_by_a_wish(reader):
     text, [wish] = answer(reader, read_wishes=True, json_schema={"type": "string"})
     assert json.loads(text) == "avoid: omit"
     assert "schema" in wish["skipped"]
+
+
+@pytest.mark.parametrize(
+    ("wish", "own", "told"),
+    [
+        ({"quote": ASKED, "settings": {"max_words": 9}}, {}, ""),
+        ({"quote": ASKED, "settings": {"max_words": 9}}, {"no_emoji": True}, "Do not use emoji."),
+        ({"quote": ASKED, "settings": {"max_words": 9}}, {"max_words": 5}, "at most 5 words"),
+        ({"quote": "Elsewhere", "settings": {"max_words": 9}}, {}, "at most 9 words"),
+        ({"quote": ASKED, "settings": {"min_words": 400}}, {}, "6 paragraphs"),
+    ],
+)
+def test_the_model_is_told_only_what_the_message_does_not_say(reader, wish, own, told):
+    body = {"messages": MESSAGES, "wishes": [wish], "template": "chatml"} | own
+    prompt = post(reader, "/apply-template", body)["prompt"]
+    added = prompt.partition(ASKED)[2].partition("<|im_end|>")[0].strip()
+    assert told in added and added.count(".") == bool(told)

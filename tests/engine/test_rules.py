@@ -179,6 +179,12 @@ def test_the_given_start_is_put_in(reply):
     assert_says(reply("Hello.", "Ahoy, mate.", starts_with="Ahoy,"), "Ahoy, mate.")
 
 
+@pytest.mark.parametrize("empty", ['"', '""', '"\n\n"\n\n"'])
+def test_quotation_marks_get_something_between_them(reply, empty):
+    run = reply("We left.", empty, '"We left.', starts_with='"', ends_with='"')
+    assert_says(run, '"We left."')
+
+
 def test_the_given_start_returns_when_the_whole_reply_is_drawn_again(reply):
     replies = ["Hello.", f"Ahoy, {FIRST}", ("Short", "So."), ("Short", "Ahoy, We left.")]
     assert_says(reply(*replies, starts_with="Ahoy,", max_words=4), "Ahoy, We left.")

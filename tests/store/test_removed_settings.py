@@ -110,3 +110,15 @@ def test_a_preset_means_what_it_did_under_the_files_defaults(client, default, ow
     used = export["defaults"] | preset["steering"]["settings"]
     assert not used.keys() & REMOVED
     assert (used["cfg_scale"], used["cfg_plausibility"], used["cfg_max_tokens"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("negative", "is_old", "expected"), [("Dull", True, 2), (" ", True, 3), ("Dull", False, 3)]
+)
+def test_a_cards_strength_is_eased_where_it_had_a_schedule(client, negative, is_old, expected):
+    export = json.loads((RELEASED / "tiller-chats.json").read_bytes())
+    own = export["characters"][0]["data"]["extensions"]["tiller"]
+    own |= {"cfg_negative_prompt": negative, "cfg_scale": 3}
+    upload(client, export if is_old else export | {"defaults": {}})
+    [character] = client.get("/ui/export.json").json()["characters"]
+    assert character["data"]["extensions"]["tiller"] == own | {"cfg_scale": expected}

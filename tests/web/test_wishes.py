@@ -66,3 +66,19 @@ def test_a_wish_against_the_chats_own_rule_is_shown_as_left_out(backend, client)
     address = client.begin("In caps", read_wishes="true", letter_case="lower")
     client.settled(address)
     assert "“&lt;b&gt;caps&lt;/b&gt;” was left out: Letter case" in client.get(address).text
+
+
+def test_what_the_model_sees_follows_the_wishes(backend, client):
+    long = {"label": "long", "quote": "Long", "settings": {"min_words": 400}}
+    backend.wishes = [long]
+    address = client.begin("Long", read_wishes="true")
+    client.settled(address)
+
+    def is_told(**fields):
+        fields = {"current": address.rpartition("/")[2], "read_wishes": "true"} | fields
+        return "at least 400 words" in client.act("/ui/prompts", **fields).text
+
+    assert is_told() and not is_told(read_wishes="false")
+    act_on_last(client, address, "wishes/0/remove")
+    assert not is_told() and backend.readings == ["Long"]
+    assert is_told(message="Long again")

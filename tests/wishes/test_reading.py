@@ -14,6 +14,8 @@ from tiller.protocol.wishes import MAX_WISHES
 from tiller.wishes import Reading
 from tiller.wishes.topics import questions_about
 
+TWO_SENTENCES = {"min_sentences": 2, "max_sentences": 2}
+
 
 def allows(schema, answer):
     return answer in schema["enum"] if "enum" in schema else re.match(schema["pattern"], answer)
@@ -43,6 +45,8 @@ def read(message, *answers):
         ("Word limit: 50", "at most 50 words", {"max_words": 50}),
         ("In 3-5 sentences", "3 to 5 sentences", {"min_sentences": 3, "max_sentences": 5}),
         ("Two short paragraphs, tops", "at most 2 paragraphs", {"max_paragraphs": 2}),
+        ("In two very short sentences", "exactly 2 sentences", TWO_SENTENCES),
+        ("Two sentences each ending in a pun", "exactly 2 sentences", TWO_SENTENCES),
         ("As four bullets", "exactly 4 bullets", {"min_list_items": 4, "max_list_items": 4}),
         ("Mention the ferry", "include: ferry, gulls", {"required_strings": ["ferry"]}),
         ("End on 'Well. Bye!' Thanks.", "end with: Well. Bye!", {"ends_with": "Well. Bye!"}),
@@ -69,6 +73,7 @@ def test_one_sentence_can_hold_several_wishes_and_each_counts_once():
     [
         *("", "Keep it short.", "Give 3 examples.", "Fix:\n```\n# 80 words, no commas\n```"),
         *("Give each line one sentence.", "Use markdown and commas.", "List their capitals."),
+        "Two sentences each, please.",
         "Let's start with this: why?",
     ],
 )

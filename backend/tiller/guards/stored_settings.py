@@ -5,6 +5,7 @@ plain formula at the same scale. `cfg_guard: true` stood for `opening` with `cfg
 """
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 from pydantic import FiniteFloat, TypeAdapter, ValidationError
@@ -60,6 +61,16 @@ def with_upgraded_adoption(details: Mapping[str, Any]) -> dict[str, Any]:
         case {"adopt": dict(adopt), "settings": dict(used)} if adopt:
             return {**details, "adopt": without_schedule(adopt, used)}
     return dict(details)
+
+
+def with_upgraded_card(character: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored character. A chat with one that had its own negative prompt began with `lasting`."""
+    upgraded = deepcopy(dict(character))
+    match upgraded:
+        case {"data": {"extensions": {"tiller": {"cfg_negative_prompt": str(negative)} as own}}}:
+            if negative.strip() and "cfg_scale" in own:
+                own["cfg_scale"] = _scaled(own["cfg_scale"], _WEIGHT_FACTORS["lasting"], origin=1)
+    return upgraded
 
 
 def _schedule_of(settings: Mapping[str, Any]) -> str | None:

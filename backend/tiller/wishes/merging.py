@@ -3,6 +3,7 @@
 from typing import Any
 
 from tiller.decoding.rules import check_rules
+from tiller.decoding.rules.kinds.words import LONG_ANSWER_WORDS
 from tiller.protocol.wishes import Wish
 from tiller.settings import GenerationSettings, SettingError, parse_settings, rules_off
 
@@ -27,6 +28,24 @@ def with_wishes(settings: GenerationSettings) -> GenerationSettings:
                 skipped = f"{error.field} {error.problem.rstrip('.')}."
         wishes.append(wish.model_copy(update={"skipped": skipped}))
     return settings.model_copy(update={"wishes": wishes})
+
+
+def without_said(settings: GenerationSettings, message: str) -> GenerationSettings:
+    """The settings without the rules that the message states, which the model need not be told.
+
+    A reply that keeps its wishes unaided then stays as it is. A long one is still told its counts,
+    since that instruction may add a number of paragraphs.
+    """
+    said = [
+        setting
+        for wish in settings.wishes or ()
+        if wish.quote and wish.quote in message and not wish.skipped
+        for setting in wish.settings.items()
+    ]
+    if settings.min_words >= LONG_ANSWER_WORDS:
+        said = [(name, value) for name, value in said if not name.startswith(("min_", "max_"))]
+    off = {n: value for n, value in rules_off().items() if (n, getattr(settings, n)) in said}
+    return settings.model_copy(update=off)
 
 
 def _validated(wish: Wish, field: str) -> dict[str, Any]:

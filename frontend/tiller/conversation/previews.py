@@ -8,7 +8,8 @@ from tiller.conversation.memory import wants_summary
 from tiller.conversation.prefill import Prefill
 from tiller.conversation.prompt_builder import FittedPrompt
 from tiller.conversation.turn import TurnRunner
-from tiller.records.chat import Message
+from tiller.conversation.wishes import known_wishes
+from tiller.records.chat import Message, last_question_depth
 from tiller.store.tree import new_message
 
 
@@ -16,7 +17,8 @@ async def preview_prompt(
     runner: TurnRunner, unsent: Message, prefill: Prefill
 ) -> tuple[FittedPrompt, str, bool]:
     """The prompt, a phrase for the message that it answers, and whether a summary is due first."""
-    thread: list[Message] = [*await to_thread(runner.tree.path, await runner.last_message_id())]
+    in_view = await to_thread(runner.tree.path, await runner.last_message_id())
+    thread: list[Message] = [*in_view]
     if unsent.content or unsent.files:
         thread, about = [*thread, unsent], "the message that you are typing"
     else:
@@ -24,6 +26,12 @@ async def preview_prompt(
             thread.pop()
         about = "your last message" if thread else "a sample message"
         thread = thread or [new_message("user", "Hello!")]
+    if runner.settings.get("read_wishes"):
+        asked = thread[last_question_depth(thread)]
+        wishes = known_wishes(in_view, asked)
+        if wishes is None:
+            wishes = await runner.prompt_builder.read_wishes(asked)
+        runner = replace(runner, wishes=wishes)
     fitted = await runner.prompt_builder.fit(thread, prefill)
     return fitted, about, wants_summary(runner.memory, thread[: fitted.first_depth])
 

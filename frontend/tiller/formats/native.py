@@ -18,7 +18,7 @@ from tiller.formats.native_projects import read_lorebooks, read_projects
 from tiller.formats.native_upgrades import upgraded_settings, with_character_description
 from tiller.formats.tree import check_message_count
 from tiller.guards.limits import MAX_IMPORT_BYTES
-from tiller.guards.stored_settings import with_upgraded_adoption
+from tiller.guards.stored_settings import with_upgraded_adoption, with_upgraded_card
 from tiller.records.bundle import Bundle, Defaults
 from tiller.records.chat import Chat, Message
 from tiller.records.documents import (
@@ -177,6 +177,8 @@ def _read_library(export: _Export, log: ImportLog) -> Bundle:
                     steering.settings = upgraded_settings(steering.settings, export.defaults)
                 if isinstance(entry, Character):
                     check_character(entry)
+                    if "cfg_schedule" in export.defaults:
+                        entry = kind.model_validate(with_upgraded_card(value))
                 entries.append(entry)
         return entries
 

@@ -5,7 +5,11 @@ A database's `user_version` is the number of steps applied to it.
 
 import json
 
-from tiller.guards.stored_settings import with_upgraded_adoption, without_schedule
+from tiller.guards.stored_settings import (
+    with_upgraded_adoption,
+    with_upgraded_card,
+    without_schedule,
+)
 
 _CHATS = """
 CREATE TABLE chats (
@@ -181,7 +185,7 @@ WHERE json_extract(steering, '$.settings.repeat_penalty') = 1.1
 _SCHEDULES = """
 UPDATE chats SET steering = without_schedules(steering) WHERE json_valid(steering);
 UPDATE library SET body = without_schedules(body)
-    WHERE kind IN ('preset', 'notebook') AND json_valid(body);
+    WHERE kind IN ('preset', 'notebook', 'character') AND json_valid(body);
 UPDATE messages SET details = without_schedules(details)
     WHERE iif(json_valid(details), json_type(details, '$.adopt'), NULL) = 'object';
 """
@@ -339,6 +343,8 @@ def without_schedules(text: str) -> str:
     match record := json.loads(text):
         case {"adopt": _}:
             record = with_upgraded_adoption(record)
+        case {"data": _}:
+            record = with_upgraded_card(record)
         case {"steering": {"settings": dict()} as steering} | ({"settings": dict()} as steering):
             steering["settings"] = without_schedule(steering["settings"])
     return json.dumps(record, separators=(",", ":"))

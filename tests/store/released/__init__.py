@@ -24,6 +24,8 @@ def expected_from(path: Path):
             fields["steering"]["settings"] = upgraded(fields["steering"]["settings"])
         if "defaults" in fields:
             fields["defaults"] = upgraded(fields["defaults"])
+        if "tiller" in fields and "cfg_scale" in fields["tiller"]:
+            fields["tiller"]["cfg_scale"] = (1 + fields["tiller"]["cfg_scale"]) / 2
         return fields
 
     return json.loads(path.read_bytes(), object_hook=visit)

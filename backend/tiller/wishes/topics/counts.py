@@ -27,7 +27,9 @@ _SPELT = rf"(?:{'|'.join(_VALUES)})\b"
 _NUMBER = rf"(?<![\w.,])(?:[0-9]{{1,2}},[0-9]{{3}}|[0-9]{{1,5}}|{_SPELT}(?:[ -]{_SPELT}){{0,3}})\b"
 _UNIT = rf"(?P<unit>{'|'.join(_UNITS)})s?\b"
 # "300 words", "five short sentences", "40 or more words"; "word count of 500".
-_NUMBER_FIRST = re.compile(rf"(?P<number>{_NUMBER})\+?[ -](?:or \w+ |[a-z]+ )??{_UNIT}", _ANY_CASE)
+_NUMBER_FIRST = re.compile(
+    rf"(?P<number>{_NUMBER})\+?[ -](?:or \w+ |(?:very )?[a-z]+ )??{_UNIT}", _ANY_CASE
+)
 _UNIT_FIRST = re.compile(
     rf"(?=number of|\w+ count|\w+ limit)(?:number of )?{_UNIT}(?! (?:in|with|that) (?!your|the))"
     rf".{{1,60}}(?P<number>{_NUMBER})",
@@ -36,6 +38,8 @@ _UNIT_FIRST = re.compile(
 _RANGE_START = re.compile(rf"({_NUMBER}) ?(?:[-–]|to|and|or) ?$", _ANY_CASE)
 # A count for each line or paragraph is no count for the reply.
 _EACH = re.compile(r"\b(each|every|per)\b", _ANY_CASE)
+# In "4 paragraphs each ending in a question", the count is still for the reply.
+_EACH_AFTER = re.compile(r" (each(?! \w+(ed|ing)\b| with\b)|every|per)\b", _ANY_CASE)
 # A relation is offered only if one of its words stands near the number.
 _NEAR = 6
 _NOT = r"(\bno|not|never|without|n['’]t)\b.*"
@@ -59,7 +63,7 @@ def questions(sentence: str) -> Iterator[Question]:
     for match in list(_NUMBER_FIRST.finditer(sentence)) or _UNIT_FIRST.finditer(sentence):
         before, after = sentence[: match.start("number")], sentence[match.end() :]
         clause = re.split(r"[,;]| and ", before)[-1]
-        if _EACH.search(clause) or _EACH.match(after.strip()):
+        if _EACH.search(clause) or _EACH_AFTER.match(after):
             continue
         count, unit = _value(match["number"]), _UNITS[match["unit"].lower()]
         leeway = math.ceil(_TOLERANCE * count)

@@ -5,6 +5,7 @@ from difflib import SequenceMatcher
 
 from tiller.decoding.rules.answer import Answer
 from tiller.decoding.rules.interface import Revision, Rule
+from tiller.decoding.rules.kinds.starts_with import is_quotation
 from tiller.protocol.rules import RuleResult
 from tiller.settings import GenerationSettings, SettingError
 
@@ -25,6 +26,8 @@ class EndsWith(Rule):
 
     @property
     def instruction(self) -> str:
+        if is_quotation(self._settings):
+            return ""
         return f"End your response with this exact phrase: {self._text}"
 
     def given_texts(self) -> list[str]:

@@ -12,6 +12,7 @@ _HELD_WORDS = 150
 _SENTENCE = 20
 _PARAGRAPH = 80
 _RESTARTS = 2
+LONG_ANSWER_WORDS = 2 * _PARAGRAPH
 
 
 class Words(CountRule):
@@ -30,7 +31,8 @@ class Words(CountRule):
         """Models count paragraphs better than words, so a long answer is asked for in both."""
         settings, low, high = self._settings, self.minimum, self.maximum
         has_shape = settings.min_paragraphs or settings.max_paragraphs or settings.max_sentences
-        if low < 2 * _PARAGRAPH or has_shape or settings.min_list_items or settings.max_list_items:
+        has_list = settings.min_list_items or settings.max_list_items
+        if low < LONG_ANSWER_WORDS or has_shape or has_list:
             return super().instruction
         paragraphs = round(((low + high) / 2 if high else low * 1.2) / _PARAGRAPH)
         return f"{super().instruction.removesuffix('.')}, in about {paragraphs} paragraphs."
