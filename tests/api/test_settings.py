@@ -86,6 +86,8 @@ ELSEWHERE = RULES | {
     "cache_prompt",
     "n_cache_reuse",
     "t_max_predict_ms",
+    "spec_draft_n_max",
+    "spec_draft_p_min",
 }
 
 

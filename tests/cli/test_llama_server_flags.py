@@ -56,7 +56,7 @@ def test_every_flag_and_variable_of_llama_server_is_known_with_its_number_of_val
 
 
 def test_a_posted_command_line_starts_and_logs_what_has_no_effect(start_tiller, tiny_model_path):
-    line = "--jinja -fa --no-warmup --prio -1 -md draft.gguf -ngld=99 --spec-type draft-simple"
+    line = "--jinja -fa --no-warmup --prio -1 -md heads.gguf -Cd=3 --spec-type draft-mtp"
     line += " --log-verbosity 4 --no-mmproj-auto --embd-normalize 2 --no-agent --no-webui -c 300"
     variables = {"LLAMA_ARG_THREADS_HTTP": "4"}
     server = start_tiller("backend", "-m", tiny_model_path, *line.split(), env=variables)
@@ -64,8 +64,8 @@ def test_a_posted_command_line_starts_and_logs_what_has_no_effect(start_tiller, 
     assert server.client.get("/props").json()["default_generation_settings"]["n_ctx"] == 300
     ignored = ", ".join(re.findall(r": (\S.*) ha(?:s|ve) no effect: ", server.log)).split(", ")
     assert sorted(ignored) == [
-        *("--embd-normalize", "--jinja", "--log-verbosity", "--no-agent", "--no-warmup"),
-        *("--no-webui", "--prio", "--spec-type draft-simple", "-md", "-ngld"),
+        *("--embd-normalize", "--jinja", "--log-verbosity", "--model-draft", "--no-agent"),
+        *("--no-warmup", "--no-webui", "--prio", "--spec-type draft-mtp", "-Cd"),
         "LLAMA_ARG_THREADS_HTTP",
     ]
 

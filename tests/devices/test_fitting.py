@@ -30,6 +30,17 @@ def test_the_context_gives_way_before_any_layer(options_for, dense):
     assert plan_memory(options_for(dense, "-fitt 0 -ctk q8_0 -ctv q8_0")).n_ctx == 8192
 
 
+def test_the_draft_model_is_placed_first_and_takes_room_from_layers(options_for, dense):
+    line = "-dev {0} -fitt 200 -c 2048"
+    alone, local, beside = (
+        plan_memory(options_for(dense, f"{line} {draft}")).devices
+        for draft in ("", f"-md {dense}", f"-md {dense} -devd {{0}} -cd 2048")
+    )
+
+    assert local[0] == alone[0] and local[-1].total > alone[-1].total + 100 * MIB
+    assert 0 < beside[0].layers < alone[0].layers and beside[0].total <= 400 * MIB
+
+
 @pytest.mark.parametrize("margin", [200, 400])
 def test_as_many_layers_as_leave_the_margin(options_for, dense, margin):
     options = options_for(dense, f"-dev {{0}} -fitt {margin}")

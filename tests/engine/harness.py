@@ -65,7 +65,15 @@ class Run:
 
 class Rig:
     def __init__(
-        self, context, vocabulary, n_ctx, slots=4, speculate=True, checkpoints=ROOMY, store=None
+        self,
+        context,
+        vocabulary,
+        n_ctx,
+        slots=4,
+        speculate=True,
+        checkpoints=ROOMY,
+        store=None,
+        drafter=None,
     ):
         self.store = store
         self.context = context
@@ -78,7 +86,12 @@ class Rig:
             has_checkpoints=context.needs_checkpoints and checkpoints.per_sequence > 0,
         )
         self.scheduler = Scheduler(
-            context, self.job_factory, slots=slots, checkpoints=checkpoints, store=store
+            context,
+            self.job_factory,
+            slots=slots,
+            checkpoints=checkpoints,
+            store=store,
+            drafter=drafter,
         )
 
     @classmethod

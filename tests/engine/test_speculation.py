@@ -4,7 +4,7 @@ from tiller.engine.costs import DecodeCosts, draft_lengths
 
 def costs(seconds):
     measured = DecodeCosts()
-    for rows in range(1, 40):
+    for rows in [*range(1, 40)] * 3:
         measured.record(rows, seconds(rows))
     return measured
 

@@ -134,7 +134,7 @@ def test_a_file_as_notepad_saves_it(tmp_path, encoding):
 
 @pytest.mark.parametrize(
     "key",
-    ["prio", "LLAMA_ARG_THREADS_HTTP", "no-warmup", "numa", "spec-draft-n-max", "port"],
+    ["prio", "LLAMA_ARG_THREADS_HTTP", "no-warmup", "numa", "spec-draft-n-min", "port"],
 )
 def test_a_key_that_cannot_change_a_reply_is_accepted_and_logged(tmp_path, caplog, key):
     assert section_of(tmp_path, f"{key} = 1").flags == {}

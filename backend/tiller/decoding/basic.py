@@ -15,6 +15,7 @@ from tiller.decoding.line_limits import LineLimits
 from tiller.decoding.stop_strings import StopStringMatcher
 from tiller.llama import Logits
 from tiller.sampling import Sampler
+from tiller.sampling.lookahead import Lookahead
 
 
 class BasicDecoder(ReversibleDecoder):
@@ -29,6 +30,9 @@ class BasicDecoder(ReversibleDecoder):
         self._stops = StopStringMatcher(request.settings.stop)
         self._lines = LineLimits(request.settings)
         self._limits_lines = request.continues_prompt
+
+    def lookahead(self) -> Lookahead:
+        return Lookahead(self.sampler)
 
     @property
     def guided(self) -> bool:

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Literal
 from tiller.llama import Logits, Vocabulary
 from tiller.protocol.rules import RuleResult
 from tiller.sampling import SampledToken
+from tiller.sampling.lookahead import Lookahead
 from tiller.settings import GenerationSettings
 
 if TYPE_CHECKING:
     from tiller.decoding.basic import BasicDecoder
 
 StopType = Literal["eos", "word", "limit", "banned"]
+DraftTokens = list[tuple[int, float]]
+"""Speculative tokens, each with the probability that the draft is right up to it."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,10 @@ class Decoder(ABC):
     def guided(self) -> bool:
         """Whether the decoder may still need the guidance branches. Once false, it stays false."""
 
+    @abstractmethod
+    def lookahead(self) -> Lookahead:
+        """A sampler for guessing the tokens after `uncommitted`. It leaves the decoder as it is."""
+
     @property
     def held(self) -> list[OutputToken]:
         """Sampled tokens after the committed ones, which backtracking may still discard."""
@@ -100,8 +107,8 @@ class Decoder(ABC):
         """The held tokens that can be committed if the reply has to end now."""
         return self.held
 
-    def draft_tokens(self, limit: int) -> list[tuple[int, float]]:
-        """Speculative next tokens, each with the probability that the draft is right up to it."""
+    def draft_tokens(self, limit: int) -> DraftTokens:
+        """Up to `limit` guesses at the next tokens, made without a model."""
         return []
 
     def rule_results(self, stop_reason: StopReason) -> list[RuleResult] | None:
@@ -133,6 +140,9 @@ class DecoderWrapper(Decoder):
     def guided(self) -> bool:
         return self._inner.guided
 
+    def lookahead(self) -> Lookahead:
+        return self._inner.lookahead()
+
     @property
     def held(self) -> list[OutputToken]:
         return self._inner.held
@@ -144,7 +154,7 @@ class DecoderWrapper(Decoder):
     def releasable(self) -> list[OutputToken]:
         return self._inner.releasable()
 
-    def draft_tokens(self, limit: int) -> list[tuple[int, float]]:
+    def draft_tokens(self, limit: int) -> DraftTokens:
         return self._inner.draft_tokens(limit)
 
     def rule_results(self, stop_reason: StopReason) -> list[RuleResult] | None:

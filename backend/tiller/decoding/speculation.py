@@ -2,7 +2,13 @@
 
 from collections.abc import Sequence
 
-from tiller.decoding.interface import Decoder, DecodeRequest, DecoderWrapper, DecodeStep
+from tiller.decoding.interface import (
+    Decoder,
+    DecodeRequest,
+    DecoderWrapper,
+    DecodeStep,
+    DraftTokens,
+)
 from tiller.llama import Logits
 
 _NGRAM_SIZE = 2
@@ -28,7 +34,7 @@ class SpeculativeDecoder(DecoderWrapper):
             self._drafter.accept(output.sampled.token)
         return step
 
-    def draft_tokens(self, limit: int) -> list[tuple[int, float]]:
+    def draft_tokens(self, limit: int) -> DraftTokens:
         return self._drafter.draft_tokens(limit)
 
 
@@ -76,7 +82,7 @@ class NgramDrafter:
         del self._tokens[-count:]
         self._matched = 0
 
-    def draft_tokens(self, limit: int) -> list[tuple[int, float]]:
+    def draft_tokens(self, limit: int) -> DraftTokens:
         """Up to `limit` tokens, each with the probability that the draft is right up to it."""
         if not self._matched:
             return []

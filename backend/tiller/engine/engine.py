@@ -8,6 +8,9 @@ from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
+from tiller.engine.drafts.drafter import ModelDrafter
+from tiller.engine.drafts.loading import load_draft
+from tiller.engine.drafts.reader import DraftReader
 from tiller.engine.generation import Generation
 from tiller.engine.job import Job, Submission
 from tiller.engine.job_factory import JobFactory
@@ -52,6 +55,9 @@ class Engine(ModelThread):
         self.n_parallel = options.n_parallel
         path, bounds = options.projector, options.image_token_range
         self.projector = Projector(path, model, options.context, bounds) if path else None
+        self._draft_reader = None
+        if plan.draft:
+            self._draft_reader = DraftReader(load_draft(model, options, plan.draft), model.n_vocab)
         context = Context(model, options.context, **plan.layout)
         self._context = context
         self.cache_size = context.cells
@@ -80,6 +86,7 @@ class Engine(ModelThread):
             checkpoints=plan.checkpoints,
             store=self.store,
             fingerprint=f"{self._fingerprint} {loaded}",
+            drafter=ModelDrafter(self._draft_reader) if self._draft_reader else None,
         )
         self._warm = threading.Event()
         super().__init__(self._run, "tiller-engine")
@@ -159,6 +166,8 @@ class Engine(ModelThread):
         def erase(scheduler: Scheduler = self._scheduler) -> None:
             jobs = (*scheduler.running, *scheduler.waiting.copy())
             scheduler.prompt_cache.erase(is_erased, jobs, evict=evict)
+            if evict and self._draft_reader:
+                self._draft_reader.drop_idle()
 
         self._call(erase)
 
@@ -211,6 +220,8 @@ class Engine(ModelThread):
                 result.cancel()
             self.store.close()
             self._context.close()
+            if self._draft_reader:
+                self._draft_reader.close()
 
     def _warm_up(self) -> None:
         """Decode one token, so that the first request does not wait for weights on disk."""
@@ -218,6 +229,8 @@ class Engine(ModelThread):
         batch.add(0, 0, [self.vocabulary.bos or 0], outputs=1)
         self._context.decode(batch)
         self._context.truncate(0, 0)
+        if self._draft_reader:
+            self._draft_reader.warm_up()
         self._warm.set()
 
     def _wait_for_work(self) -> bool:

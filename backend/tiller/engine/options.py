@@ -30,6 +30,16 @@ class PromptCacheOptions:
 
 
 @dataclass(frozen=True)
+class DraftOptions:
+    """A small model that drafts tokens for the main one."""
+
+    model: ModelOptions
+    context: ContextOptions = field(default_factory=ContextOptions)
+    n_ctx: int = 4096
+    """The most tokens of a request that it sees. Of more, it sees the latest."""
+
+
+@dataclass(frozen=True)
 class EngineOptions:
     model: ModelOptions
     context: ContextOptions = field(default_factory=ContextOptions)
@@ -44,7 +54,8 @@ class EngineOptions:
     """Render control tokens as text in replies."""
     speculate: bool = True
     draft_limit: int = 15
-    """The most tokens in one speculative draft."""
+    """The most tokens in one n-gram draft."""
+    draft: DraftOptions | None = None
     checkpoints: int = 32
     """The most checkpoints per sequence, for recurrent and sliding-window models."""
     projector: Path | None = None

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from tiller.engine.checkpoint_positions import will_save_for
 from tiller.engine.chunk_sizes import ChunkSizes
-from tiller.engine.costs import DecodeCosts, draft_lengths
+from tiller.engine.costs import DecodeCosts, draft_lengths, offers_of
+from tiller.engine.drafts.drafter import ModelDrafter
 from tiller.engine.job import Branch, Job
 from tiller.engine.prefixes import common_length
 from tiller.llama import Context
@@ -39,7 +40,10 @@ class JobBatch:
 
 
 class BatchPlanner:
-    def __init__(self, context: Context, n_ctx: int, draft_limit: int) -> None:
+    def __init__(
+        self, context: Context, n_ctx: int, draft_limit: int, drafter: ModelDrafter | None
+    ) -> None:
+        self._drafter = drafter
         self._context = context
         self._n_ctx = n_ctx
         self._draft_limit = draft_limit
@@ -142,26 +146,30 @@ class BatchPlanner:
         )
 
     def _add_draft_tokens(self, plan: list[JobBatch], free_cells: int) -> None:
-        draft = [self._draft_tokens(work.job) for work in plan]
-        if not any(draft):
+        limits = {work.job: self._room_for_draft(work.job) for work in plan}
+        drafts = {
+            job: job.decoder.draft_tokens(min(limit, self._draft_limit))
+            for job, limit in limits.items()
+        }
+        spare_rows = min(free_cells, self._context.max_outputs) - sum(work.rows for work in plan)
+        if better := self._drafter and self._drafter.improve(
+            drafts, limits, self._costs, spare_rows
+        ):
+            drafts, lengths = better, [len(draft) for draft in better.values()]
+        elif any(drafts.values()):
+            lengths = draft_lengths(offers_of(drafts), self._costs, spare_rows)
+        else:
             return
-        rows = sum(work.rows for work in plan)
-        offers = [
-            (work.rows, [chance for _, chance in drafted])
-            for work, drafted in zip(plan, draft, strict=True)
-        ]
-        spare_rows = min(free_cells, self._context.max_outputs) - rows
-        lengths = draft_lengths(offers, self._costs, spare_rows)
-        for work, drafted, length in zip(plan, draft, lengths, strict=True):
-            work.draft = [token for token, _ in drafted[:length]]
+        for work, length in zip(plan, lengths, strict=True):
+            work.draft = [token for token, _ in drafts[work.job][:length]]
             for entry in work.entries:
                 entry.tokens += work.draft
                 entry.outputs += length
 
-    def _draft_tokens(self, job: Job) -> list[tuple[int, float]]:
+    def _room_for_draft(self, job: Job) -> int:
         room = self._n_ctx - max(len(branch.tokens) for branch in job.branches)
         remaining = job.remaining - len(job.decoder.held)
-        return job.decoder.draft_tokens(max(0, min(self._draft_limit, remaining - 1, room - 1)))
+        return max(0, min(remaining, room) - 1) if job.settings.cache_prompt else 0
 
 
 def _backlog(jobs: list[Job]) -> int:

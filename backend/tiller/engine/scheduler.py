@@ -13,6 +13,7 @@ from tiller.engine.adapter_scales import AdapterTurns
 from tiller.engine.cache import CachedSequence, KvCache
 from tiller.engine.checkpoint_positions import plan_checkpoints, will_save_for
 from tiller.engine.checkpoints import CheckpointBudget
+from tiller.engine.drafts.drafter import ModelDrafter
 from tiller.engine.fairness import first_to_preempt, next_in_line, should_preempt
 from tiller.engine.job import Branch, Job
 from tiller.engine.job_factory import JobFactory
@@ -47,11 +48,13 @@ class Scheduler:
         checkpoints: CheckpointBudget,
         store: PromptStore | None = None,
         fingerprint: str = "",
+        drafter: ModelDrafter | None = None,
     ) -> None:
         self._context = context
         self._job_factory = job_factory
         self._slots = slots
-        self._planner = BatchPlanner(context, job_factory.n_ctx, job_factory.draft_limit)
+        self._planner = BatchPlanner(context, job_factory.n_ctx, job_factory.draft_limit, drafter)
+        self._drafter = drafter
         self._adapter_turns = AdapterTurns()
         self._unsent: list[Job] = []
         self._preempted: set[Job] = set()
@@ -424,6 +427,8 @@ class Scheduler:
     def _release(self, job: Job) -> None:
         """A job that fails as it starts may still be waiting, and have only some sequences."""
         (self.running if job in self.running else self.waiting).remove(job)
+        if self._drafter:
+            self._drafter.release(job)
         for sequence in self._sequences_of(job):
             self.prompt_cache.release(sequence)
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from tiller.engine.checkpoints import CheckpointBudget
+from tiller.engine.drafts.loading import draft_memory, fit_draft
 from tiller.engine.fitting import (
     device_use,
     fit_model,
@@ -13,7 +14,7 @@ from tiller.engine.fitting import (
     usable_memory,
     warn_of_misfit,
 )
-from tiller.engine.options import EngineOptions
+from tiller.engine.options import DraftOptions, EngineOptions
 from tiller.guards import limits
 from tiller.llama import Context, Model, ModelOptions
 from tiller.llama.breakdown import HOST, MemoryUse
@@ -72,10 +73,13 @@ class MemoryPlan:
     """The estimate for each device."""
     devices: list[DeviceUse]
     checkpoints: CheckpointBudget
+    draft: DraftOptions | None
+    """The draft model's options, with the placement that fits."""
 
 
 def plan_memory(options: EngineOptions) -> MemoryPlan:
     """Call this before the weights are loaded: only then is it clear how much memory is free."""
+    options = fit_draft(options)
     model = fit_model(options, lambda probe: _least(probe, options))
     with open_probe(model) as probe:
         free = {HOST: free_memory(), **usable_memory(probe, options.fit)}
@@ -91,6 +95,7 @@ def plan_memory(options: EngineOptions) -> MemoryPlan:
             use,
             device_use(probe, use),
             CheckpointBudget(options.checkpoints, int(left * _SHARE_FOR_CHECKPOINTS)),
+            options.draft,
         )
 
 
@@ -119,6 +124,9 @@ def estimate(probe: Model, options: EngineOptions, n_ctx: int) -> dict[str, Memo
     device = probe.projector_device.name if probe.projector_device else HOST
     size = sum(path.stat().st_size for path in files if path.exists())
     use[device] = use.get(device, MemoryUse()) + MemoryUse(weights=size)
+    if options.draft:
+        for device, drafting in draft_memory(options, options.draft).items():
+            use[device] = use.get(device, MemoryUse()) + drafting
     return use
 
 

@@ -114,6 +114,10 @@ class Model:
         """Made on first use, since it is slow and a model without weights needs none."""
         return Vocabulary(lib.llama_model_get_vocab(self.handle))
 
+    def token_texts(self) -> list[bytes]:
+        vocabulary = lib.llama_model_get_vocab(self.handle)
+        return [lib.llama_vocab_get_text(vocabulary, token) for token in range(self.n_vocab)]
+
     def metadata(self, key: str) -> str | None:
         """A short GGUF metadata value, as llama.cpp formats it."""
         if (given := self._overrides.get(key)) is not None:

@@ -76,6 +76,12 @@ class SamplerChain:
         ]
         return clone
 
+    def make_greedy(self) -> None:
+        """Keep only the penalties, and take the likeliest token. No random number is drawn."""
+        penalties = [stage for stage in self._stages if isinstance(stage, Penalty)]
+        self._stages = [*penalties, native("greedy")]
+        self._n_leading_penalties, self._leading_top_k = len(penalties), 1
+
     def _stages_for(self, name: str) -> Iterator[SamplerStage]:
         """The stages of the named sampler, or none if the settings disable it."""
         s = self._settings

@@ -59,7 +59,7 @@ class Sampler:
         The prompt's last `reply_length` tokens are the assistant prefill.
         """
         self._settings = settings
-        self._vocabulary = vocabulary
+        self.vocabulary = vocabulary
         self._scratch = np.empty((2, vocabulary.size if settings.cfg_trace else 0), np.float32)
         self.seed = settings.seed % _N_SEEDS if settings.seed >= 0 else secrets.randbelow(_N_SEEDS)
         self.guidance = Guidance.of(settings, weights, settings.cfg_offset)
@@ -110,6 +110,14 @@ class Sampler:
         clone.reply_state = self.reply_state.copy() if self.reply_state else None
         return clone
 
+    def greedy_copy(self) -> Self:
+        """A copy that takes the likeliest token, draws no random number and reports nothing."""
+        clone = self.copy()
+        clone._chain.make_greedy()
+        if self._settings.n_probs or self._settings.cfg_trace:
+            clone._settings = self._settings.model_copy(update={"n_probs": 0, "cfg_trace": False})
+        return clone
+
     def sample(
         self, rows: Sequence[Logits], ruled_out: Collection[int] = (), forced: int | None = None
     ) -> SampledToken:
@@ -126,7 +134,7 @@ class Sampler:
             if role:
                 break
             ruled_out = {*ruled_out, sampled.token}
-        if sampled.token not in self._vocabulary.end_tokens:
+        if sampled.token not in self.vocabulary.end_tokens:
             self._accept(sampled.token, role)
         return sampled if role == "text" else replace(sampled, role=role)
 
@@ -150,7 +158,7 @@ class Sampler:
         settings, is_guided = self._settings, len(rows) > 1
         comparison = BranchComparison(rows, self._scratch) if settings.cfg_trace else None
         totals = comparison.totals if comparison else []
-        loop_penalty = self._loop_penalty if self._mask is None else None
+        loop_penalty = self._loop_penalty if self.mask is None else None
         penalties = loop_penalty.penalties() if loop_penalty else {}
         allowed = self._allowed(ruled_out) if is_guided or comparison else None
         guided = guidance.apply(rows, allowed, totals, penalties)
@@ -184,21 +192,22 @@ class Sampler:
     def _run_chain(self, logits: Logits) -> Candidates | None:
         """Apply logit bias, the grammar's mask and the sampler chain. Overwrites `logits`."""
         logits[self._biased_ids] += self._biases
-        if (mask := self._mask) is not None:
+        if (mask := self.mask) is not None:
             logits = np.where(mask, logits, np.float32(-np.inf))
         in_call = self.reply_state is not None and self.reply_state.stage == "calls"
         return self._chain.sample(logits, with_penalties=not in_call)
 
     @property
-    def _mask(self) -> Mask | None:
+    def mask(self) -> Mask | None:
+        """The tokens that the grammar allows next, if there is one."""
         source = self.reply_state or self._grammar
         return source.allowed if source else None
 
     def _allowed(self, ruled_out: Collection[int]) -> Mask | None:
-        mask = self._mask
+        mask = self.mask
         if mask is None and not len(self._banned_ids) and not ruled_out:
             return None
-        allowed = np.ones(self._vocabulary.size, np.bool_) if mask is None else mask.copy()
+        allowed = np.ones(self.vocabulary.size, np.bool_) if mask is None else mask.copy()
         allowed[self._banned_ids] = False
         allowed[list(ruled_out)] = False
         return allowed

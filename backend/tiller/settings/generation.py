@@ -119,3 +119,24 @@ class GenerationSettings(
         variable="LLAMA_ARG_CACHE_PROMPT",
         in_chat=False,
     )
+    spec_draft_n_max: int = in_response(
+        15,
+        "Longest draft",
+        "Most tokens that the draft model proposes at once; 0 is none. Tiller drafts fewer "
+        "where more would not pay.",
+        bounds=(0, INT_MAX),
+        aliases=("speculative.n_max",),
+        flags=("--draft", "--draft-n", "--draft-max"),
+        variable="LLAMA_ARG_SPEC_DRAFT_N_MAX",
+        in_chat=False,
+    )
+    spec_draft_p_min: float = in_response(
+        0.0,
+        "Least draft probability",
+        "A draft ends before a token to which the draft model gives a lower probability.",
+        bounds=(0, 1),
+        aliases=("speculative.p_min",),
+        flags=("--draft-p-min",),
+        variable="LLAMA_ARG_SPEC_DRAFT_P_MIN",
+        in_chat=False,
+    )

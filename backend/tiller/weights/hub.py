@@ -56,9 +56,8 @@ def fetch_model(spec: str, file: str | None = None, *, offline: bool = False) ->
     repo, _, quant = spec.partition(":")
     with hub_errors_explained(repo):
         validate_repo_id(repo)
-        for weight_type in [quant.lower()] if quant else ["q8_0", "q4_k_m"]:
-            if not file and (converted := _conversion_path(repo, weight_type)).is_file():
-                return converted
+        if not file and (converted := _finished_conversion(repo, quant)):
+            return converted
     try:
         with hub_errors_explained(repo):
             return _fetch(repo, quant, file, _list_files(repo, offline))
@@ -68,6 +67,20 @@ def fetch_model(spec: str, file: str | None = None, *, offline: bool = False) ->
             logger.warning("%s The %s that was downloaded before is used.", error, path.name)
             return path
         raise
+
+
+def local_model(spec: str) -> Path | None:
+    """The GGUF that an earlier `fetch_model` left. It downloads and converts nothing."""
+    repo, _, quant = spec.partition(":")
+    with suppress(WeightsError), hub_errors_explained(repo):
+        validate_repo_id(repo)
+        return _finished_conversion(repo, quant) or _downloaded_model(repo, quant, None)
+    return None
+
+
+def _finished_conversion(repo: str, quant: str) -> Path | None:
+    types = [quant.lower()] if quant else ["q8_0", "q4_k_m"]
+    return next(filter(Path.is_file, (_conversion_path(repo, each) for each in types)), None)
 
 
 def _fetch(repo: str, quant: str, file: str | None, names: list[str] | None) -> Path:

@@ -32,6 +32,7 @@ from tiller.cli.router import RouterRunner
 from tiller.cli.router_flags import ROUTER_FLAGS, admins, wants_router
 from tiller.cli.server import Server
 from tiller.cli.setting_flags import default_settings, flag_error, setting_flags
+from tiller.cli.speculation_flags import log_unused_drafts
 from tiller.engine import Embedder, Engine, EngineOptions
 from tiller.guards import KeyRing
 from tiller.llama import LlamaError
@@ -137,6 +138,7 @@ class BackendRunner:
 
         Once the model has loaded, call `ready`, or else announce the server under `name`.
         """
+        log_unused_drafts(self._flags)
         options = engine_options(self._flags)
         server = Server(app, self._listen)
         ready = ready or partial(server.announce_model, name, options.model.path)

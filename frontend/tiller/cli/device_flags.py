@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from functools import partial
 from typing import get_args
 
@@ -194,6 +195,36 @@ DEVICE_FLAGS = [
         default=True,
     ),
     _flag(
+        "device_draft -devd --spec-draft-device --device-draft",
+        "The draft model's devices. By default, those of -dev that are not workers.",
+        metavar="NAME,...",
+    ),
+    _flag(
+        "gpu_layers_draft -ngld --spec-draft-ngl --gpu-layers-draft --n-gpu-layers-draft",
+        "As -ngl, for the draft model, which --fit places first.",
+        default="auto",
+        type=_layers,
+        metavar="N|auto|all",
+        envvar="LLAMA_ARG_N_GPU_LAYERS_DRAFT",
+    ),
+    _flag(
+        "spec_draft_cpu_moe -cmoed --spec-draft-cpu-moe --cpu-moe-draft",
+        "As -cmoe, for the draft model.",
+        is_flag=True,
+        env=True,
+    ),
+    _layer_count(
+        "spec_draft_n_cpu_moe -ncmoed --spec-draft-n-cpu-moe --spec-draft-ncmoe --n-cpu-moe-draft",
+        "As -ncmoe, for the draft model.",
+    ),
+    _flag(
+        "override_tensor_draft -otd --spec-draft-override-tensor --override-tensor-draft",
+        "As -ot, for the draft model.",
+        type=_overrides,
+        multiple=True,
+        metavar="PATTERN=DEVICE,...",
+    ),
+    _flag(
         "--mmproj-offload/--no-mmproj-offload",
         "Run the multimodal projector on a GPU.",
         default=True,
@@ -212,22 +243,46 @@ def workers(flags: Flags) -> tuple[str, ...]:
     return tuple(address for addresses in flags["rpc"] for address in addresses)
 
 
-def placement(flags: Flags) -> Placement:
-    overrides: Overrides = sum(flags["override_tensor"], ())
-    if flags["cpu_moe"]:
+def _tensor_overrides(given: Sequence[Overrides], cpu_moe: bool, n_cpu_moe: int) -> Overrides:
+    overrides: Overrides = sum(given, ())
+    if cpu_moe:
         overrides += ((r"\.ffn_(up|gate_up|gate|down)_(ch|)exps", CPU),)
-    overrides += on_cpu(range(min(flags["n_cpu_moe"], _MOST_LAYERS)))
+    return overrides + on_cpu(range(min(n_cpu_moe, _MOST_LAYERS)))
+
+
+def _device_names(text: str | None) -> tuple[str, ...] | None:
+    names = tuple(comma_list([text or ""]))
+    return () if names == ("none",) else names or None
+
+
+def placement(flags: Flags) -> Placement:
+    overrides = _tensor_overrides(flags["override_tensor"], flags["cpu_moe"], flags["n_cpu_moe"])
     overrides += on_cpu(range(min(flags["n_cpu_ffn"], _MOST_LAYERS)), r"(up|gate|down)\.")
-    names = tuple(comma_list([flags["device"] or ""]))
     return Placement(
         gpu_layers=flags["gpu_layers"],
-        devices=() if names == ("none",) else names or None,
+        devices=_device_names(flags["device"]),
         workers=workers(flags),
         split_mode=flags["split_mode"],
         tensor_split=flags["tensor_split"] or (),
         main_gpu=flags["main_gpu"],
         overrides=overrides,
         projector_device=flags["mmproj_device"] if flags["mmproj_offload"] else "none",
+    )
+
+
+def draft_placement(flags: Flags) -> Placement:
+    """A draft takes many small steps, so it crosses the network only if -devd says so."""
+    own, devices = _device_names(flags["device_draft"]), _device_names(flags["device"])
+    local = devices and tuple(name for name in devices if not name.upper().startswith("RPC"))
+    return Placement(
+        gpu_layers=flags["gpu_layers_draft"],
+        devices=local if own is None else own,
+        workers=workers(flags) if own else (),
+        overrides=_tensor_overrides(
+            flags["override_tensor_draft"],
+            flags["spec_draft_cpu_moe"],
+            flags["spec_draft_n_cpu_moe"],
+        ),
     )
 
 

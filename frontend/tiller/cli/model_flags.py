@@ -2,6 +2,7 @@
 
 import csv
 import math
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, get_args
@@ -12,7 +13,7 @@ from tiller.cli.cache_flags import CACHE_FLAGS, prompt_cache_options
 from tiller.cli.device_flags import DEVICE_FLAGS, fit_options, placement
 from tiller.cli.metadata_flags import METADATA_FLAGS, metadata_overrides, rope_options
 from tiller.cli.parsing import Flag, Flags, OnOffAuto, as_cli_error, exclusive_values, user_path
-from tiller.cli.speculation_flags import SPECULATION_FLAGS, speculates
+from tiller.cli.speculation_flags import SPECULATION_FLAGS, draft_options, speculates
 from tiller.engine import EngineOptions
 from tiller.llama import ContextOptions, ModelOptions
 from tiller.llama.embeddings import Pooling
@@ -215,13 +216,13 @@ MODEL_FLAGS = [
     _engine("--mlock", "Older form of -lm mmap+mlock.", is_flag=True),
     _engine("--no-mmap", "Older form of -lm none.", is_flag=True),
     _engine("-sp --special", "Show control tokens in replies.", is_flag=True),
-    *SPECULATION_FLAGS,
     _engine(
         "--kernels/--no-kernels",
         "Use Tiller's CPU kernels where they apply, in place of llama.cpp's.",
         default=True,
         envvar="TILLER_KERNELS",
     ),
+    *SPECULATION_FLAGS,
     *CACHE_FLAGS,
     *DEVICE_FLAGS,
     *METADATA_FLAGS,
@@ -238,7 +239,7 @@ def engine_options(flags: Flags) -> EngineOptions:
         adapters = tuple((file, 0.0) for file, _ in adapters)
     older_modes = {(True, True): "mlock", (True, False): "mmap+mlock", (False, True): "none"}
     load_mode = older_modes.get((flags["mlock"], flags["no_mmap"]), flags["load_mode"])
-    return EngineOptions(
+    options = EngineOptions(
         model=ModelOptions(
             path,
             placement(flags),
@@ -274,6 +275,8 @@ def engine_options(flags: Flags) -> EngineOptions:
         projector=projector,
         image_token_range=(flags["image_min_tokens"], flags["image_max_tokens"]),
     )
+    with as_cli_error(WeightsError):
+        return replace(options, draft=draft_options(flags, options.model, options.context))
 
 
 def embeds(flags: Flags) -> bool:

@@ -22,6 +22,7 @@ from tiller.cli.router_flags import (
     has_one_model,
 )
 from tiller.cli.server import Server
+from tiller.cli.speculation_flags import draft_path
 from tiller.engine.estimator import ServerOptions
 from tiller.guards import KeyRing
 from tiller.guards.limits import MIB
@@ -30,10 +31,12 @@ from tiller.router.app import Router
 from tiller.router.options import RouterOptions
 from tiller.weights.errors import WeightsError
 from tiller.weights.files import cache_folder
+from tiller.weights.hub import local_model
 
 _MODEL_SPECIFIC_FLAGS = (
     *("mmproj", "lora", "lora_scaled", "lora_init_without_apply"),
     *("control_vector", "control_vector_scaled", "control_vector_layer_range"),
+    *("spec_draft_model", "spec_draft_hf"),
 )
 
 
@@ -94,6 +97,9 @@ class RouterRunner:
             default = model_path(self._flags).absolute() if self._has_default else None
             if default and (projector := projector_path(self._flags, default)):
                 self._default_flags["mmproj"] = ("--mmproj", str(projector))
+            if default and (draft := draft_path(self._flags)):
+                self._default_flags.pop("spec_draft_hf", None)
+                self._default_flags["spec_draft_model"] = ("--spec-draft-model", str(draft))
             options = self._options(default=default, default_flags=self._default_flags)
             self._router = router = Router(options)
         starting: list[asyncio.Task[None]] = []
@@ -136,6 +142,9 @@ def _server_options(params: list[click.Parameter], arguments: list[str]) -> Serv
     try:
         with Command(print, params).make_context("tiller backend", arguments) as ctx:
             flags = ctx.params
+            if repo := flags["spec_draft_hf"]:
+                # The router must not wait for a download: the model's own process makes it.
+                flags |= {"spec_draft_hf": None, "spec_draft_model": local_model(repo)}
             pooling: Pooling | None = "rank" if flags["reranking"] else flags["pooling"]
             return ServerOptions(engine_options(flags), embeds(flags), pooling)
     except click.ClickException:

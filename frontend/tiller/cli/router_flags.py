@@ -97,7 +97,7 @@ def wants_router(flags: Flags) -> bool:
 def is_child_flag(option: click.Option) -> bool:
     is_routers = getattr(option, "section", "Network") in _ROUTER_SECTIONS
     return option.name == "verbose" or not (
-        is_routers or option.name in (*MODEL_CHOICE_FLAGS, "offline", "list_devices")
+        is_routers or option.name in (*MODEL_CHOICE_FLAGS, "list_devices")
     )
 
 

@@ -16,6 +16,7 @@ from tiller.decoding.interface import (
 )
 from tiller.guards.bans import Match
 from tiller.llama import Logits
+from tiller.sampling.lookahead import Lookahead
 from tiller.sampling.sampler import NoTokenLeft
 
 MAX_HELD_TOKENS = 64
@@ -77,6 +78,9 @@ class BanDecoder(ReversibleDecoder):
         self._offset = self._matcher.prefix_length
         """The offset of the reply's first byte in the matcher's text."""
         self._before_skip = self._matcher, self._offset
+
+    def lookahead(self) -> Lookahead:
+        return self._inner.lookahead()
 
     @property
     def guided(self) -> bool:

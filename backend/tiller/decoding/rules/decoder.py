@@ -25,6 +25,7 @@ from tiller.decoding.rules.tokens import tokens_matching, tokens_of
 from tiller.llama import Logits, Vocabulary
 from tiller.protocol.rules import RuleResult
 from tiller.sampling.constraints.reply_state import Role
+from tiller.sampling.lookahead import Lookahead
 from tiller.sampling.sampler import NoTokenLeft
 
 MAX_DRAFT_TOKENS = 384
@@ -84,6 +85,9 @@ class RuleDecoder(Decoder):
         tokens_of(" ", self._vocabulary)
         for pattern in filter(None, (BREAKS, NOT_AFTER_CUE, *(rule.avoids for rule in rules))):
             tokens_matching(pattern, self._vocabulary)
+
+    def lookahead(self) -> Lookahead:
+        return self._draft.lookahead()
 
     @property
     def guided(self) -> bool:

@@ -10,6 +10,7 @@ from tiller.decoding.rules.answer import Answer
 from tiller.decoding.rules.interface import Cue, Revision
 from tiller.decoding.rules.tokens import tokens_matching, tokens_of
 from tiller.llama import Logits
+from tiller.sampling.lookahead import Lookahead
 
 # A model that sees a cue would often write another, or end at once.
 NOT_AFTER_CUE = r"^\s*\[|^\s*$"
@@ -71,6 +72,9 @@ class Draft:
         """How many of the answer's last characters may yet prove a stop string or a marker."""
         self._inner_held = 0
         self._next_cue: Cue | None = None
+
+    def lookahead(self) -> Lookahead:
+        return self._inner.lookahead()
 
     @property
     def guided(self) -> bool:
