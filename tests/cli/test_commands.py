@@ -14,7 +14,6 @@ import pytest
 from tests.support.servers import TILLER, clean_environment, run_tiller, wait_until
 from tests.support.tiny_models import write_tiny_lora
 from tests.weights.checkpoints import Hub, write_checkpoint
-from tiller.llama.kernels.building import library_for, usable_instruction_sets
 
 GREEDY = {"prompt": "hello world", "n_predict": 16, "temperature": 0}
 
@@ -25,9 +24,6 @@ def run(*arguments):
 
 
 def failure(*arguments, env=None):
-    # The first start on a machine also logs that it compiles the kernels.
-    for instruction_set in usable_instruction_sets()[:1]:
-        library_for(instruction_set)
     ended = run_tiller(*arguments, env=env)
     assert ended.returncode in (1, 2)
     [sentence] = ended.stderr.splitlines()

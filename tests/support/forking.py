@@ -10,8 +10,11 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
+
+from tiller.llama.kernels.building import KernelError, library_for, usable_instruction_sets
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(["tests.support.preloading", __name__])
@@ -63,6 +66,7 @@ class ForkedTiller(_Forked):
         With `fork_models`, a router's models and estimates are forked too. They are then not its
         children, so a test that inspects processes leaves that out.
         """
+        _compile_kernels()
         super().__init__(_run_command, arguments, environment, stdout, stderr, fork_models)
 
 
@@ -83,6 +87,14 @@ class _ForkedChild(_Forked):
         self.wait()
         self.stdout.close()
         self.stdin.close()
+
+
+@cache
+def _compile_kernels():
+    """The first server would compile them, within the time that a test allows for its start."""
+    for instruction_set in usable_instruction_sets()[:1]:
+        with suppress(KernelError):
+            library_for(instruction_set)
 
 
 def _run_command(arguments, environment, stdout, stderr, fork_models):

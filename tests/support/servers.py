@@ -135,8 +135,9 @@ class Server:
         if wait:
             try:
                 wait_until(self._is_healthy, "tiller is healthy", timeout=120)
-            except BaseException:
+            except BaseException as error:
                 self.stop(signal.SIGKILL)
+                error.add_note(self.log)
                 raise
 
     def stop(self, how=signal.SIGTERM) -> int:
@@ -154,7 +155,7 @@ class Server:
 
     def _is_healthy(self):
         if self.process.poll() is not None:
-            raise RuntimeError(f"tiller exited with {self.process.returncode}:\n{self.log}")
+            raise RuntimeError(f"tiller exited with {self.process.returncode}")
         return answers(self.url + self._health_path)
 
     def __enter__(self):
