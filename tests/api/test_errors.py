@@ -97,6 +97,7 @@ def test_generated_requests_never_fail_the_server(
     embedder = start_tiller("backend", "-m", tiny_model_path, "--embeddings", "--pooling", "mean")
     reranker = start_tiller("backend", "-m", tiny_model_path, "--reranking")
     servers = {"/v1/embeddings": embedder, "/embedding": embedder, "/v1/rerank": reranker}
+    servers["/api/embed"] = embedder
     servers["/slots/{id_slot}"] = start_tiller(
         "backend", "-m", tiny_model_path, "--slot-save-path", tmp_path
     )

@@ -15,7 +15,7 @@ from tiller.guards.bodies import limit_conversation
 PUBLIC_PATHS = ("/health", "/v1/health")
 # Suffixes of the paths that take a conversation. They allow larger bodies, for images.
 _CONVERSATION_PATHS = (
-    *("/chat", "/chat/completions", "/responses", "/messages"),
+    *("/chat", "/chat/completions", "/responses", "/messages", "/api/generate"),
     *("/apply-template", "/input_tokens", "/count_tokens"),
 )
 

@@ -21,6 +21,9 @@ from tiller.api.llama_cpp import (
     tokenize,
 )
 from tiller.api.native import cache, chat, wishes
+from tiller.api.ollama import embeddings as ollama_embeddings
+from tiller.api.ollama import models as ollama_models
+from tiller.api.ollama import replies as ollama_replies
 from tiller.api.openai import chat_completions, responses, text_completions
 from tiller.api.openai import embeddings as openai_embeddings
 from tiller.api.openapi import describe
@@ -36,6 +39,7 @@ def create_app(engine: Future[Runner], options: ApiOptions) -> FastAPI:
         exception_handlers={HTTPException: respond_with_error},
     )
     app.state.loader = Loader(engine, options)
+    app.state.model_directory = ollama_models.SingleModel(app.state.loader)
     modules = (
         completion,
         infill,
@@ -54,6 +58,9 @@ def create_app(engine: Future[Runner], options: ApiOptions) -> FastAPI:
         cache,
         lora_adapters,
         metrics,
+        ollama_replies,
+        ollama_embeddings,
+        ollama_models,
     )
     routers: list[APIRouter] = [module.router for module in modules]
     # `include_router` would build each route a second time.

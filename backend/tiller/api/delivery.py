@@ -59,6 +59,7 @@ class RouteHandler(ABC):
     """
 
     requests: list[EngineRequest]
+    media_type = "text/event-stream"
     ping_seconds = 0
     last_event = b""
     names_events = False
@@ -72,7 +73,7 @@ class RouteHandler(ABC):
         """The last chunk of a stream that fails."""
         return error.body
 
-    def sse_frame(self, data: Json) -> bytes:
+    def frame(self, data: Json) -> bytes:
         return sse_frame(data, is_named=self.names_events)
 
     @abstractmethod
@@ -158,6 +159,7 @@ class _Stream(EventSourceResponse):
         super().__init__(
             self._events(handler),
             headers={"Cache-Control": "no-cache"},
+            media_type=handler.media_type,
             ping=handler.ping_seconds,
             sep="\n",
             send_timeout=MAX_STALL_SECONDS,
@@ -166,14 +168,14 @@ class _Stream(EventSourceResponse):
     async def _events(self, handler: RouteHandler) -> AsyncIterator[bytes]:
         try:
             for chunk in handler.opening():
-                yield handler.sse_frame(chunk)
+                yield handler.frame(chunk)
             async for event in self._generation:
                 for chunk in handler.chunks(event):
-                    yield handler.sse_frame(chunk)
+                    yield handler.frame(chunk)
             if handler.last_event:
                 yield handler.last_event
         except Exception as error:
-            yield handler.sse_frame(handler.failure(as_api_error(error)))
+            yield handler.frame(handler.failure(as_api_error(error)))
         self._ended = True
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -181,7 +183,7 @@ class _Stream(EventSourceResponse):
             # Shutdown closes the stream cleanly, so a truncated reply needs an error event.
             if message.get("more_body") is False and not self._ended:
                 last = self._handler.failure(ApiError(503, "The server is shutting down."))
-                message["body"] = self._handler.sse_frame(last)
+                message["body"] = self._handler.frame(last)
             await send(message)
 
         # A TimeoutError means that the client has stopped reading.

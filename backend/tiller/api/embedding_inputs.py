@@ -11,6 +11,7 @@ from starlette.concurrency import run_in_threadpool
 from tiller.api.bodies import Body
 from tiller.api.engine_requests import naming_field
 from tiller.api.errors import ApiError
+from tiller.api.ignored_items import IgnoredItems
 from tiller.api.request_limits import several_prompts
 from tiller.api.response_fields import Json
 from tiller.api.service import EmbeddingService
@@ -122,24 +123,40 @@ async def read_inputs(
 
 
 def _read(service: EmbeddingService, data: bytes) -> tuple[EmbeddingBody, list[list[int]]]:
+    body, _ = EmbeddingBody.read(data)
+    return body, input_tokens(service, body)
+
+
+def input_tokens(
+    service: EmbeddingService, body: EmbeddingBody, cuts: IgnoredItems | None = None
+) -> list[list[int]]:
+    """With `cuts`, a text that is too long is cut and noted there, instead of being refused."""
     engine = service.engine
     if engine.pooling == "rank":
         raise ApiError(501, "This model ranks texts at /v1/rerank, and gives no embeddings.")
-    body, _ = EmbeddingBody.read(data)
     if (body.dimensions or 0) > engine.width:
         raise SettingError("dimensions", f"is more than this model's {engine.width}")
-    inputs = checked_inputs(service, "input", (_tokens(service, each) for each in body.input))
+    each_input = (_tokens(service, text, number, cuts) for number, text in enumerate(body.input))
+    inputs = checked_inputs(service, "input", each_input)
     rows = sum(map(len, inputs)) if engine.pooling == "none" else len(inputs)
     if rows * engine.width > MAX_EMBEDDING_VALUES:
         problem = f"asks for more than the limit of {MAX_EMBEDDING_VALUES} numbers in one answer"
         raise SettingError("input", problem)
-    return body, inputs
+    return inputs
 
 
-def _tokens(service: EmbeddingService, text: Prompt) -> list[int]:
+def _tokens(
+    service: EmbeddingService, text: Prompt, number: int, cuts: IgnoredItems | None
+) -> list[int]:
     """Text gets the model's special tokens, such as CLS and SEP. Token ids are used as they are."""
     tokens = service.tokenizer.tokenize(text)
-    return service.vocabulary.with_special_tokens(tokens) if isinstance(text, str) else tokens
+    if not isinstance(text, str):
+        return tokens
+    n_ctx, wrapped = service.engine.n_ctx, service.vocabulary.with_special_tokens
+    if cuts and len(tokens) > (room := n_ctx - len(wrapped([]))):
+        cuts.add(f"input.{number}", "truncation", f"only the first {n_ctx} tokens were read")
+        tokens = tokens[:room]
+    return wrapped(tokens)
 
 
 def normalized(vectors: Vectors, body: EmbeddingBody) -> Vectors:

@@ -63,6 +63,8 @@ class BaseService(Generic[Runner]):
     """A loaded model, for generation or for embeddings."""
 
     tokenizer: Tokenizer
+    purpose = "completion"
+    has_vision = False
 
     def __init__(self, engine: Runner, options: ApiOptions) -> None:
         self.engine: Runner = engine
@@ -96,6 +98,7 @@ class EmbeddingService(BaseService[Embedder]):
     def __init__(self, engine: Embedder, options: ApiOptions) -> None:
         super().__init__(engine, options)
         self.tokenizer = Tokenizer(engine.vocabulary)
+        self.purpose = "reranking" if engine.pooling == "rank" else "embedding"
 
 
 class Service(BaseService[Engine]):
@@ -108,6 +111,7 @@ class Service(BaseService[Engine]):
         self.tokenizer = self.prompts.tokenizer
         self.preparer = RequestPreparer()
         self.picture_encoder = PictureEncoder(engine.projector)
+        self.has_vision = engine.projector is not None
 
     def report(self, settings: GenerationSettings) -> dict[str, Any]:
         return settings_report(

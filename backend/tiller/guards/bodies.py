@@ -14,8 +14,12 @@ from tiller.guards.limits import MAX_BODY_BYTES, MAX_BODY_WITH_MEDIA_BYTES, MAX_
 _HIGH, _LOW = rb"\\u[dD][89abAB][\da-fA-F]{2}", rb"\\u[dD][c-fC-F][\da-fA-F]{2}"
 _LONE_SURROGATE = re.compile(b"%s(?!%s)|%s(?<!%s%s)" % (_HIGH, _LOW, _LOW, _HIGH, _LOW))
 # A file in base64: in a data URL, in Anthropic's `data`, or in OpenAI's `result` and `file_data`.
+# Ollama's `images` are bare strings, known by how a PNG, JPEG, GIF, WebP, BMP, AVIF or HEIC starts.
+_PICTURE_START = rb'"(?=iVBORw|\\?/9j|R0lGOD|UklGR|Qk[0-3]|AAAA..Z0)'
 _DATA_URL = b";base64,"
-_MEDIA = re.compile(rb'(?:;base64,|(?:data|result)": ?")((?:[A-Za-z0-9+/=]++|\\[/nr]?)*+)')
+_MEDIA = re.compile(
+    rb'(?:;base64,|(?:data|result)": ?"|%s)((?:[A-Za-z0-9+/=]++|\\[/nr]?)*+)' % _PICTURE_START
+)
 _LONGEST_OPENING = len(b'result": "')
 
 

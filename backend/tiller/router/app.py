@@ -9,9 +9,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tiller.api.access import AuthMiddleware, Cors
 from tiller.api.errors import ApiError, respond_with_error
+from tiller.api.ollama import models as ollama_models
 from tiller.protocol.devices import DeviceUse
 from tiller.protocol.errors import ErrorReason
-from tiller.router import cache_routes, hub_routes, routes
+from tiller.router import cache_routes, hub_routes, ollama, routes
 from tiller.router.catalog import CatalogEntry
 from tiller.router.options import RouterOptions
 from tiller.router.proxy import Proxy
@@ -35,6 +36,9 @@ class Router:
         app.state.models = self._models
         app.include_router(routes.status_router)
         app.include_router(cache_routes.router)
+        app.state.model_directory = ollama.CatalogDirectory(self._models)
+        app.include_router(ollama_models.router)
+        app.router.routes += ollama.proxied_routes(self._models)
         if not options.sole:
             app.include_router(routes.router)
             app.include_router(hub_routes.router)

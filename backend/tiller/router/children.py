@@ -72,6 +72,8 @@ class Child:
         self.users = 0
         self.used_at = time.monotonic()
         self.unload_when_idle = False
+        self.expiry: asyncio.TimerHandle | None = None
+        """The timer that unloads the model, unless another request comes first."""
         self.stopping = False
         self.failure: Failure | None = None
         self._load_finished = asyncio.Event()
@@ -115,7 +117,13 @@ class Child:
             return ApiError(500, self.failure.message, None if self.url else NO_RETRY)
         return ApiError(503, f"The process of {self.launch_spec.path.name} has stopped answering.")
 
+    def cancel_expiry(self) -> None:
+        if self.expiry:
+            self.expiry.cancel()
+            self.expiry = None
+
     def stop(self) -> None:
+        self.cancel_expiry()
         if self.stopping:
             return
         self.stopping = True

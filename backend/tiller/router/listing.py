@@ -42,15 +42,19 @@ async def describe(
         "fits": bool(child) or fits if need.host else None,
         "meta": {"size": header.size, "n_ctx_train": header.context} if header else {},
     }
-    if child and child.url:
-        # Only a loaded model knows its other metadata. A hung child must not hold up the list.
-        with suppress(ApiError, TimeoutError):
-            if not child.meta:
-                async with asyncio.timeout(_META_SECONDS):
-                    response = await models.ask(child, entry, "/v1/models")
-                child.meta = response.json()["data"][0]["meta"] if response.is_success else {}
-        described["meta"] |= child.meta
+    described["meta"] |= await loaded_meta(models, entry)
     return described
+
+
+async def loaded_meta(models: RouterState, entry: CatalogEntry) -> Json:
+    """The metadata that only a loaded model knows. A hung child must not hold up a list."""
+    child = models.pool.running(entry.launch_spec)
+    if child and child.url and not child.meta:
+        with suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_META_SECONDS):
+                response = await models.ask(child, entry, "/v1/models")
+            child.meta = response.json()["data"][0]["meta"] if response.is_success else {}
+    return child.meta if child else {}
 
 
 def _status(models: RouterState, entry: CatalogEntry) -> Json:

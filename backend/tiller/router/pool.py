@@ -53,6 +53,8 @@ class Pool:
             async with self._admission:
                 child = await self._admit(launch_spec, need)
         child.users += 1
+        if not brief:
+            child.cancel_expiry()
         try:
             await child.ready()
             yield child
@@ -91,6 +93,14 @@ class Pool:
         child.unload_when_idle = True
         if not child.users:
             child.stop()
+
+    def unload_after(self, child: Child, seconds: float) -> None:
+        """Unload the child in `seconds`, unless it gets another request before."""
+        child.cancel_expiry()
+        if seconds:
+            child.expiry = asyncio.get_running_loop().call_later(seconds, self.unload, child)
+        else:
+            self.unload(child)
 
     async def close(self) -> None:
         children = list(self.children.values())

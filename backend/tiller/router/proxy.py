@@ -13,6 +13,8 @@ from starlette.types import Receive, Scope, Send
 from tiller.api.access import owner_of
 from tiller.api.errors import ApiError
 from tiller.api.llama_cpp.lora_adapters import ADMINS_ONLY
+from tiller.api.ollama.envelope import EXPIRES_HEADER, RECEIVED_HEADER
+from tiller.api.ollama.replies import NDJSON
 from tiller.api.request_limits import check_brackets
 from tiller.guards import JsonError, parse_json
 from tiller.guards.limits import KIB, MAX_STALL_SECONDS
@@ -23,10 +25,11 @@ from tiller.router.children import Child
 from tiller.router.rights import ModelRights
 from tiller.router.state import RouterState
 
-# Hop-by-hop headers, and headers that the router has checked already.
+# Hop-by-hop headers, and headers that the router has checked already or sets itself.
 _UNFORWARDED_HEADERS = {
     *("connection", "keep-alive", "transfer-encoding", "upgrade", "te", "expect", "date"),
     *("host", "content-length", "origin", "cookie", "authorization", "x-api-key"),
+    *(RECEIVED_HEADER, EXPIRES_HEADER),
 }
 _INLINE_PARSE_BYTES = 64 * KIB
 
@@ -44,10 +47,19 @@ class Proxy:
         if _sets_adapters(request) and not ModelRights(request, self._models.options).may_manage:
             raise ApiError(403, ADMINS_ONLY)
         check_autoload(self._models, entry, request)
+        await self.relay(request, body, entry, send, {})
+
+    async def relay(
+        self, request: Request, body: bytes, entry: CatalogEntry, send: Send, own: dict[str, str]
+    ) -> None:
+        """Has the model of `entry` answer. `own` are the router's headers for the child."""
+        headers = {k: v for k, v in request.headers.items() if k not in _UNFORWARDED_HEADERS}
+        # The child has one key for all users, so this header keeps their KV caches apart.
+        headers |= own | {"x-tiller-person": owner_of(request)}
         answer = _ResponseWriter(send)
-        forwarding = asyncio.create_task(self._forward(request, body, entry, answer))
+        forwarding = asyncio.create_task(self._forward(request, headers, body, entry, answer))
         # The body has been read, so the next message can only be a disconnect.
-        disconnect = asyncio.ensure_future(receive())
+        disconnect = asyncio.ensure_future(request.receive())
         try:
             await asyncio.wait([forwarding, disconnect], return_when=asyncio.FIRST_COMPLETED)
         except asyncio.CancelledError:
@@ -77,11 +89,13 @@ class Proxy:
             raise
 
     async def _forward(
-        self, request: Request, body: bytes, entry: CatalogEntry, answer: "_ResponseWriter"
+        self,
+        request: Request,
+        headers: dict[str, str],
+        body: bytes,
+        entry: CatalogEntry,
+        answer: "_ResponseWriter",
     ) -> None:
-        headers = {k: v for k, v in request.headers.items() if k not in _UNFORWARDED_HEADERS}
-        # The child has one key for all users, so this header keeps their KV caches apart.
-        headers["x-tiller-person"] = owner_of(request)
         target = f"{quote(_path(request))}?{quote(request.scope['query_string'], '=&%+')}"
         for last_try in (False, True):
             async with self._models.lease(entry, brief=request.method == "GET") as child:
@@ -154,20 +168,23 @@ class _ResponseWriter:
         self._send = send
         self.streaming = False
         self._names_events = False
+        self._is_ndjson = False
 
     async def copy(self, response: httpx.Response) -> None:
         headers = {k: v for k, v in response.headers.items() if k not in _UNFORWARDED_HEADERS}
         status = response.status_code
-        if not headers.get("content-type", "").startswith("text/event-stream"):
+        media_type = headers.get("content-type", "")
+        self._is_ndjson = media_type.startswith(NDJSON)
+        if not (self._is_ndjson or media_type.startswith("text/event-stream")):
             whole = Response(await response.aread(), status, headers)
             await self._start(status, whole.raw_headers)
             return await self._write(whole.body, more=False)
         await self._start(status, [(k.encode(), v.encode()) for k, v in headers.items()])
         self.streaming = True
-        rest = b""
+        rest, separator = b"", b"\n" if self._is_ndjson else b"\n\n"
         async for chunk in response.aiter_raw():
             # Only whole events, so that an error can always follow.
-            events, gap, rest = (rest + chunk).rpartition(b"\n\n")
+            events, gap, rest = (rest + chunk).rpartition(separator)
             if gap:
                 self._names_events |= events.startswith(b"event:")
                 await self._write(events + gap)
@@ -175,6 +192,8 @@ class _ResponseWriter:
 
     async def end(self, error: ApiError) -> None:
         """End a stream with an error event in its API's format, so no client thinks it complete."""
+        if self._is_ndjson:
+            return await self._write(to_json({"error": str(error)}) + b"\n", more=False)
         if self._names_events:
             event = b"event: error\ndata: " + to_json({"type": "error"} | error.body)
         else:

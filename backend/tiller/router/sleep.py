@@ -31,6 +31,11 @@ _RECHECK_SECONDS = 0.2
 _Answers = dict[str, dict[str, httpx.Response]]
 
 
+def idle_seconds(entry: CatalogEntry) -> int:
+    """How long the model may be idle before it sleeps. Below 1, it never does."""
+    return int(entry.flags.get("sleep_idle_seconds", ("-1",))[-1])
+
+
 class IdleSleep:
     def __init__(
         self,
@@ -69,7 +74,7 @@ class IdleSleep:
     def watch(self, child: Child, entry: CatalogEntry) -> None:
         """Put a loaded child to sleep whenever it has been idle for as long as its flags say."""
         self.forget(child.launch_spec)
-        seconds = int(entry.flags.get("sleep_idle_seconds", ("-1",))[-1])
+        seconds = idle_seconds(entry)
         if seconds > 0 and child not in self._watchers:
             self._watchers[child] = task = asyncio.create_task(self._watch(child, seconds))
             task.add_done_callback(lambda _: self._watchers.pop(child))

@@ -3,9 +3,13 @@
 The gguf package's reader makes an array for every token, which takes seconds for each file.
 """
 
+import math
 import mmap
+import os
 import struct
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +25,7 @@ _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=
 _LENGTH = struct.Struct("<Q")
 # Longer arrays are vocabularies, and are skipped. Shorter arrays hold a value for each layer.
 _LONGEST_KEPT = 1024
+_MOST_DIMENSIONS = 4
 _FILE_TYPES = {kind.value: kind.name.partition("_")[2] for kind in gguf.LlamaFileType}
 
 
@@ -36,20 +41,62 @@ class GgufHeader:
     """False for adapters, projectors and control vectors, which are GGUF files too."""
 
 
+@dataclass(frozen=True)
+class GgufContents:
+    """All that a file says of its model, without the vocabulary."""
+
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    n_params: int = 0
+    quantisation: str = ""
+    size: int = 0
+    modified_at: float = 0
+
+
 def read_header(path: Path) -> GgufHeader:
+    parts = _shard_stats(path)
+    return _header(path, sum(part.st_size for part in parts), parts[0].st_mtime_ns)
+
+
+def read_contents(path: Path) -> GgufContents:
+    return _contents(path, read_header(path), _shard_stats(path)[0].st_mtime)
+
+
+def _shard_stats(path: Path) -> list[os.stat_result]:
     check_gguf(path)
     try:
-        parts = [path.with_name(name).stat() for name in shards(path.name)]
+        return [path.with_name(name).stat() for name in shards(path.name)]
     except OSError as error:
         raise WeightsError(f"Cannot read {error.filename}: {error.strerror}.") from error
-    return _header(path, sum(part.st_size for part in parts), parts[0].st_mtime_ns)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator["_Reader"]:
+    try:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            yield _Reader(data)
+    except (OSError, struct.error, KeyError, ValueError, TypeError, OverflowError) as error:
+        raise WeightsError(f"{path} is damaged or cut short.") from error
+
+
+@lru_cache(maxsize=1024)
+def _contents(path: Path, header: GgufHeader, modified_at: float) -> GgufContents:
+    fields: dict[str, Any] = {}
+    n_params = 0
+    for name in shards(path.name):
+        with _reading(path.with_name(name)) as reader:
+            fields = reader.fields() | fields
+            n_params += reader.count_weights()
+    metadata = {
+        key: None if key.startswith("tokenizer.") and isinstance(value, list) else value
+        for key, value in fields.items()
+    }
+    return GgufContents(metadata, n_params, header.quantisation, header.size, modified_at)
 
 
 @lru_cache(maxsize=1024)
 def _header(path: Path, size: int, _changed_at: int) -> GgufHeader:
-    try:
-        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            fields = _Reader(data).fields()
+    with _reading(path) as reader:
+        fields = reader.fields()
         architecture = str(fields["general.architecture"])
         own = {key.removeprefix(f"{architecture}."): value for key, value in fields.items()}
         return GgufHeader(
@@ -59,8 +106,6 @@ def _header(path: Path, size: int, _changed_at: int) -> GgufHeader:
             _purpose(own),
             is_model="block_count" in own and fields.get("general.type", "model") == "model",
         )
-    except (OSError, struct.error, KeyError, ValueError, TypeError, OverflowError) as error:
-        raise WeightsError(f"{path} is damaged or cut short.") from error
 
 
 def _purpose(own: dict[str, Any]) -> Purpose:
@@ -73,11 +118,23 @@ def _purpose(own: dict[str, Any]) -> Purpose:
 class _Reader:
     def __init__(self, data: mmap.mmap) -> None:
         self._data = data
-        # After the magic, the version and the count of tensors.
-        self._at = 16
+        # After the magic and the version.
+        self._at = 8
+        self._n_tensors = self._number("Q")
 
     def fields(self) -> dict[str, Any]:
         return {self._text(): self._value(self._number("I")) for _ in range(self._number("Q"))}
+
+    def count_weights(self) -> int:
+        """Reads the list of tensors, which follows the fields."""
+        total = 0
+        for _ in range(self._n_tensors):
+            self._text()
+            if (dimensions := self._number("I")) > _MOST_DIMENSIONS:
+                raise ValueError("a tensor has too many dimensions")
+            total += math.prod(self._number("Q") for _ in range(dimensions))
+            self._at += struct.calcsize("<IQ")  # Its type and offset.
+        return total
 
     def _number(self, code: str) -> Any:
         (number,) = struct.unpack_from(f"<{code}", self._data, self._at)

@@ -40,15 +40,16 @@ def run_serve(flags: Flags) -> None:
 def _side_by_side(chat: ASGIApp, api: ASGIApp, prefix: str) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         # Only the chat has work to do at start-up and shutdown.
-        is_chat = scope["type"] == "lifespan" or _is_chat_path(scope["path"], prefix)
+        is_chat = scope["type"] == "lifespan" or _is_for_chat(scope, prefix)
         await (chat if is_chat else api)(scope, receive, send)
 
     return app
 
 
-def _is_chat_path(path: str, prefix: str) -> bool:
-    path = without_prefix(path, prefix)
-    return path == "/" or path.startswith(("/static/", "/ui/"))
+def _is_for_chat(scope: Scope, prefix: str) -> bool:
+    path = without_prefix(scope["path"], prefix)
+    # Ollama's clients look for their server with HEAD /.
+    return (path == "/" and scope["method"] != "HEAD") or path.startswith(("/static/", "/ui/"))
 
 
 _UI_FLAG = Flag(

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tiller.cli.network import ListenOptions
 from tiller.guards import HostGuard
+from tiller.guards.ollama_paths import OllamaPaths
 from tiller.protocol.devices import DeviceUse, describe_devices
 
 MAX_SHUTDOWN_SECONDS = 4.0
@@ -28,9 +29,10 @@ _SHUTTING_DOWN = {
 
 class Server(uvicorn.Server):
     def __init__(self, app: ASGIApp, listen: ListenOptions) -> None:
+        guarded = HostGuard(_with_shutdown_error(app), listen.allowed_hosts)
         super().__init__(
             uvicorn.Config(
-                HostGuard(_with_shutdown_error(app), listen.allowed_hosts),
+                OllamaPaths(guarded, listen.prefix),
                 log_config=None,
                 # An address can hold a search of the chats, and logs carry no user text.
                 access_log=False,

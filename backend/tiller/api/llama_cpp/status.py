@@ -37,7 +37,7 @@ async def props(service: AnyServiceDep) -> Response:
         model_ftype=model.ftype,
         bos_token="" if vocabulary.bos is None else vocabulary.detokenize([vocabulary.bos]),
         eos_token="" if vocabulary.eos is None else vocabulary.detokenize([vocabulary.eos]),
-        modalities={"vision": _has_vision(service), "video": False, "audio": False},
+        modalities={"vision": service.has_vision, "video": False, "audio": False},
         build_info=service.build,
         devices=service.engine.devices,
     )
@@ -75,16 +75,6 @@ def _generation_props(service: Service, common: ModelProps) -> Props:
     )
 
 
-def _has_vision(service: Service | EmbeddingService) -> bool:
-    return isinstance(service, Service) and service.engine.projector is not None
-
-
-def _purpose(service: Service | EmbeddingService) -> str:
-    if isinstance(service, Service):
-        return "completion"
-    return "reranking" if service.engine.pooling == "rank" else "embedding"
-
-
 @router.get("/v1/models", tags=["OpenAI"])
 @router.get("/models", include_in_schema=False)
 async def models(service: AnyServiceDep) -> Response:
@@ -93,7 +83,7 @@ async def models(service: AnyServiceDep) -> Response:
         "name": service.name,
         "model": service.name,
         "type": "model",
-        "capabilities": [_purpose(service), *(["multimodal"] if _has_vision(service) else [])],
+        "capabilities": [service.purpose, *(["multimodal"] if service.has_vision else [])],
         "details": {"format": "gguf"},
     }
     return json_response({"object": "list", "data": [_model(service)], "models": [ollama]})
