@@ -54,8 +54,7 @@ def _seconds(value: Any) -> Any:
 
 class ModelBody(Body):
     model: str = Field(
-        default="",
-        description="A name from /api/tags. Without one, the default model."
+        default="", description="A name from /api/tags. Without one, the default model."
     )
     name: str = Field(default="", description="The older name of `model`.")
 

@@ -92,8 +92,8 @@ class ReplyBody(KeepAliveBody):
         check_other_fields(options, own)
         note_load_options(options, service.engine.n_ctx, ignored)
         declared = {"_debug_render_only", *type(self).model_fields}
-        for prefix, given, known in (("", fields, declared), ("options.", options, own)):
-            for name in without_nulls(given):
+        for prefix, sent, known in (("", fields, declared), ("options.", options, own)):
+            for name in without_nulls(sent):
                 if not (name in known or name in _setting_names() or name in UNSUPPORTED):
                     ignored.add(prefix + name[:64], name, "Tiller has no such setting")
         given: Json = without_nulls(fields | {"num_predict": self.num_predict}) | options
