@@ -169,6 +169,7 @@ def test_a_picture_is_told_from_text_wherever_the_body_is_split(split):
         return [(await limited())["body"] for _ in chunks] == chunks
 
     assert asyncio.run(read(b'{"url": "data:;base64,A\\/'))
+    assert asyncio.run(read(b'{"images": ["", "\\/9j\\/4'))
     with pytest.raises(BodyTooLarge):
         asyncio.run(read(b'{"url": "data:;base64,A", "a": "'))
 

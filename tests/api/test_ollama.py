@@ -184,6 +184,19 @@ def test_a_raw_prompt_gets_no_template(api, tiny):
         assert (answer.response, answer.context) == (expected, None)
 
 
+def test_a_suffix_fills_in_the_middle(start_tiller, make_tiny_model, tiny):
+    model = make_tiny_model(marks=("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>"))
+    coder = start_tiller("backend", "-m", model, "-a", "coder")
+    other = post(coder, "/v1/completions", {"prompt": "once", "suffix": "a time", **GREEDY})
+    with ollama_client(coder) as client:
+        answer = client.generate("coder", "once", suffix="a time", options=OPTIONS)
+        assert answer.response == other["choices"][0]["text"]
+        assert answer.prompt_eval_count == other["usage"]["prompt_tokens"]
+        shown = client.show("coder")
+        assert "insert" in shown.capabilities and ".Suffix" in shown.template
+    assert "fill-in-the-middle" in refusal(501, tiny.generate, "tiny", "a", suffix="b")
+
+
 def test_context_carries_a_conversation_on_in_every_branch(api, tiny):
     first = tiny.generate("tiny", "hello", system=SYSTEM["content"], options=saying("hé 😀"))
     second = tiny.generate("tiny", "world", context=first.context, options=OPTIONS | GUIDED)

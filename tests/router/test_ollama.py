@@ -35,7 +35,7 @@ GUEST = {"X-Api-Key": "guest-key", "Authorization": ""}
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
-    write_tiny_model(folder / "plain.gguf", context_length=32768)
+    write_tiny_model(folder / "plain.gguf")
     write_tiny_encoder(folder / "embedder.gguf")
     write_tiny_encoder(folder / "ranker.gguf", ranks=True)
     (folder / "damaged.gguf").write_bytes(b"GGUF")
@@ -43,7 +43,7 @@ def server(tmp_path_factory):
     (folder / "presets.ini").write_text(PRESETS.format(folder=folder))
     flags = ["--models-dir", folder, "--models-preset", folder / "presets.ini"]
     flags += ["--api-key", "admin:admin-key,guest:guest-key", "--models-admin", "admin"]
-    with routed(tmp_path_factory.mktemp("home"), *flags) as server:
+    with routed(tmp_path_factory.mktemp("home"), *flags, fork_models=True) as server:
         server.client.headers["Authorization"] = "Bearer admin-key"
         yield server
 
@@ -133,18 +133,23 @@ def test_keep_alive_lasts_until_the_next_request(server, admin):
     wait_for_status(server, "embedder", "unloaded")
 
 
-def test_a_crash_in_the_middle_of_a_stream_is_an_error(server, guest):
-    pieces = guest.chat("plain", HELLO, options={"ignore_eos": True}, stream=True)
-    assert not next(pieces).done
-    process_of(server, "plain.gguf").kill()
-    with pytest.raises(ollama.ResponseError, match=r"^The process of plain\.gguf"):
-        list(pieces)
+def test_a_crash_in_the_middle_of_a_stream_is_an_error(tmp_path, endless_flags):
+    flags = [*endless_flags, "--sleep-idle-seconds", 600]
+    with routed(tmp_path, *flags) as server, ollama_client(server) as client:
+        pieces = client.chat("tiny.gguf", HELLO, stream=True)
+        assert not next(pieces).done
+        process_of(server, "tiny.gguf").kill()
+        with pytest.raises(ollama.ResponseError, match=r"^The process of tiny\.gguf"):
+            list(pieces)
 
 
 def test_without_autoload_an_empty_request_loads_and_nothing_expires(tmp_path):
     write_tiny_model(tmp_path / "plain.gguf")
     flags = ["--models-dir", tmp_path, "--no-models-autoload"]
-    with routed(tmp_path / "home", *flags) as server, ollama_client(server) as client:
+    with (
+        routed(tmp_path / "home", *flags, fork_models=True) as server,
+        ollama_client(server) as client,
+    ):
         assert "not loaded" in refusal(400, client.chat, "plain", HELLO)
         assert client.generate("plain").done_reason == "load"
         client.chat("plain", HELLO, options=OPTIONS, keep_alive=0)
@@ -153,7 +158,7 @@ def test_without_autoload_an_empty_request_loads_and_nothing_expires(tmp_path):
 
 def test_a_sleeping_model_is_listed_without_waking(tmp_path, tiny_model_path):
     flags = ["-m", tiny_model_path, "-a", "one", "--sleep-idle-seconds", 1]
-    with routed(tmp_path, *flags) as server, ollama_client(server) as client:
+    with routed(tmp_path, *flags, fork_models=True) as server, ollama_client(server) as client:
         wait_until(lambda: server.client.get("/props").json()["is_sleeping"], "the model sleeps")
         assert [model.model for model in client.list().models] == ["one:latest"]
         assert "completion" in client.show("one").capabilities

@@ -14,7 +14,7 @@ from tiller.api.response_fields import Json
 from tiller.protocol.errors import ErrorResponse
 from tiller.settings import request_schema
 
-_ERROR_RESPONSES: dict[int | str, Json] = {
+ERROR_RESPONSES: dict[int | str, Json] = {
     "4XX": {"model": ErrorResponse, "description": "The request is at fault."},
     "5XX": {"model": ErrorResponse, "description": "Loading, busy, switched off or failed."},
 }
@@ -66,7 +66,7 @@ def describe(routers: Iterable[APIRouter], *, needs_key: bool) -> Json:
         title="Tiller",
         version=version("tiller"),
         description="llama.cpp's and OpenAI's completion APIs, with classifier-free guidance.",
-        responses=_ERROR_RESPONSES,
+        responses=ERROR_RESPONSES,
     )
     for router in routers:
         app.include_router(router)

@@ -98,7 +98,8 @@ class OllamaProxy(Proxy):
         data = await request.body()
         headers = {RECEIVED_HEADER: str(time.time_ns())}
         body, fields = await asyncio.to_thread(KeepAliveBody.read, data)
-        entry, rights = await _named(models, body.model), ModelRights(request, models.options)
+        entry = await _named(models, request.query_params.get("model") or body.model)
+        rights = ModelRights(request, models.options)
         route = scope["path"].rpartition("/")[2]
         is_empty = not any(map(fields.get, _CONTENT_FIELDS[route]))
         if is_empty and body.keep_alive == 0 and route in ("chat", "generate"):

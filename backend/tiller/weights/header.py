@@ -26,6 +26,12 @@ _LENGTH = struct.Struct("<Q")
 # Longer arrays are vocabularies, and are skipped. Shorter arrays hold a value for each layer.
 _LONGEST_KEPT = 1024
 _MOST_DIMENSIONS = 4
+# llama.cpp finds the prefix token for filling in the middle by one of these keys, or by its text.
+_FIM_PREFIX_NAMES = (
+    *("tokenizer.ggml.fim_pre_token_id", "tokenizer.ggml.prefix_token_id"),
+    *("<|fim_prefix|>", "<fim-prefix>", "<fim_prefix>", "<｜fim▁begin｜>", "<PRE>", "▁<PRE>"),
+    *("<|code_prefix|>", "<|prefix|>", "<|plamo:fim_prefix|>"),
+)
 _FILE_TYPES = {kind.value: kind.name.partition("_")[2] for kind in gguf.LlamaFileType}
 
 
@@ -50,6 +56,8 @@ class GgufContents:
     quantisation: str = ""
     size: int = 0
     modified_at: float = 0
+    has_fim_tokens: bool = False
+    """Whether the model can fill in the middle."""
 
 
 def read_header(path: Path) -> GgufHeader:
@@ -81,16 +89,17 @@ def _reading(path: Path) -> Iterator["_Reader"]:
 @lru_cache(maxsize=1024)
 def _contents(path: Path, header: GgufHeader, modified_at: float) -> GgufContents:
     fields: dict[str, Any] = {}
-    n_params = 0
+    n_params, has_fim = 0, False
     for name in shards(path.name):
         with _reading(path.with_name(name)) as reader:
             fields = reader.fields() | fields
+            has_fim |= any(map(reader.has_passed, _FIM_PREFIX_NAMES))
             n_params += reader.count_weights()
     metadata = {
         key: None if key.startswith("tokenizer.") and isinstance(value, list) else value
         for key, value in fields.items()
     }
-    return GgufContents(metadata, n_params, header.quantisation, header.size, modified_at)
+    return GgufContents(metadata, n_params, header.quantisation, header.size, modified_at, has_fim)
 
 
 @lru_cache(maxsize=1024)
@@ -124,6 +133,11 @@ class _Reader:
 
     def fields(self) -> dict[str, Any]:
         return {self._text(): self._value(self._number("I")) for _ in range(self._number("Q"))}
+
+    def has_passed(self, text: str) -> bool:
+        """Whether a key, value or token so far is exactly `text`, even one that was skipped."""
+        encoded = text.encode()
+        return self._data.find(_LENGTH.pack(len(encoded)) + encoded, 0, self._at) >= 0
 
     def count_weights(self) -> int:
         """Reads the list of tensors, which follows the fields."""

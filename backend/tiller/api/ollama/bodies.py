@@ -76,7 +76,7 @@ class ChatBody(ReplyBody, ToolFields):
 
 class GenerateBody(ReplyBody):
     prompt: str = Field(default="", description="An empty one only loads the model.")
-    suffix: Annotated[str, unsupported("Tiller does not fill in the middle")] = ""
+    suffix: str = Field(default="", description="Fill in the middle, between `prompt` and this.")
     system: str = ""
     images: Images = Field(default=[])
     raw: bool = Field(default=False, description="Use no chat template.")
@@ -100,12 +100,12 @@ class GenerateBody(ReplyBody):
 
     @property
     def is_raw(self) -> bool:
-        return self.raw or bool(self.template)
+        return bool(self.raw or self.template or self.suffix)
 
     def check_raw(self) -> None:
         for name in ("system", "context", "images", "think", "chat_template_kwargs"):
             if getattr(self, name):
-                raise SettingError(name, "needs the chat template, which a raw prompt does not use")
+                raise SettingError(name, "needs the chat template, so no `raw` and no `suffix`")
 
     def as_chat(self, settings: GenerationSettings, ignored: IgnoredItems) -> ChatRequest:
         earlier = decode_turns(self.context)

@@ -19,6 +19,8 @@ from tiller.weights.header import GgufContents, read_contents
 
 # Ollama's clients show an expiry that is decades away as "forever". This is the year 2200.
 NEVER = 7_258_118_400.0
+# Continue sends a `suffix` only if the template names this variable. To Jinja it is a comment.
+_SUFFIX_HINT = "{# .Suffix #}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,8 @@ class ModelCard:
         }
 
     def shown(self) -> Json:
-        file = self._file
+        file, capabilities = self._file, self._capabilities()
+        template = self._template() if self.purpose == "completion" else ""
         info = {
             key: value
             for key, value in file.metadata.items()
@@ -74,11 +77,11 @@ class ModelCard:
             "license": str(file.metadata.get("general.license", "")),
             "modelfile": "",
             "parameters": self._parameters(),
-            "template": self._template() if self.purpose == "completion" else "",
+            "template": template + _SUFFIX_HINT * ("insert" in capabilities),
             "system": self.system_prompt,
             "details": self._details(),
             "model_info": info | {"general.parameter_count": file.n_params},
-            "capabilities": self._capabilities(),
+            "capabilities": capabilities,
             "modified_at": timestamp(file.modified_at),
         }
 
@@ -97,7 +100,11 @@ class ModelCard:
         if self.purpose != "completion":
             return [self.purpose]
         # A template without tools gets Tiller's generic format for them.
-        has = {"thinking": can_think(self._template()), "vision": self.has_vision}
+        has = {
+            "thinking": can_think(self._template()),
+            "vision": self.has_vision,
+            "insert": self._file.has_fim_tokens,
+        }
         return ["completion", "tools", *filter(has.get, has)]
 
     def _details(self) -> Json:

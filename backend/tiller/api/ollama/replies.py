@@ -17,6 +17,7 @@ from tiller.api.content import joined_text
 from tiller.api.delivery import CompletionOutput, RouteHandler, deliver, json_response, prepare
 from tiller.api.engine_requests import prompt_requests
 from tiller.api.errors import ApiError
+from tiller.api.infill_requests import suffix_requests
 from tiller.api.ollama.bodies import ChatBody, GenerateBody
 from tiller.api.ollama.context import encode_turns
 from tiller.api.ollama.envelope import (
@@ -52,7 +53,7 @@ async def chat(request: Request, service: ServiceDep) -> Response:
 
 @router.post("/api/generate", openapi_extra=body_spec(GenerateBody) | _STREAMED)
 async def generate(request: Request, service: ServiceDep) -> Response:
-    """Answer a prompt in the chat template, or with `raw` continue it."""
+    """Answer a prompt in the chat template, continue it with `raw`, or fill in to `suffix`."""
     return await _answer(request, service, GenerateBody)
 
 
@@ -173,7 +174,10 @@ class RawHandler(LineHandler):
         self, service: Service, body: GenerateBody, settings: Json, envelope: Envelope, owner: str
     ) -> None:
         body.check_raw()
-        [request] = prompt_requests(service, PromptBody(prompt=[body.prompt]), settings)
+        if body.suffix:
+            [request] = suffix_requests(service, [body.prompt], body.suffix, settings)
+        else:
+            [request] = prompt_requests(service, PromptBody(prompt=[body.prompt]), settings)
         super().__init__(service, body, envelope, replace(request, owner=owner))
 
     def read(self, event: TextEvent | ResultEvent) -> list[Delta]:
