@@ -56,8 +56,8 @@ def json_body(schema: Json, *, required: bool = True) -> Json:
     }
 
 
-def generation_spec(body: type[Body]) -> Json:
-    streamed: Json = {"200": {"content": {"text/event-stream": {}}}}
+def generation_spec(body: type[Body], stream_type: str = "text/event-stream") -> Json:
+    streamed: Json = {"200": {"content": {stream_type: {}}}}
     return cast(Json, _Deferred(lambda: _body_spec(body, True) | {"responses": streamed}))
 
 

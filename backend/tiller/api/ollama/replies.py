@@ -28,7 +28,7 @@ from tiller.api.ollama.envelope import (
     timestamp,
 )
 from tiller.api.ollama.options import ReplyBody
-from tiller.api.openapi import body_spec
+from tiller.api.openapi import generation_spec
 from tiller.api.response_fields import Json
 from tiller.api.service import Service, ServiceDep
 from tiller.api.wishes import deliver_chat
@@ -41,17 +41,16 @@ from tiller.settings import SettingError, parse_settings
 router = ollama_router()
 
 NDJSON = "application/x-ndjson"
-_STREAMED: Json = {"responses": {"200": {"content": {NDJSON: {}}}}}
 _DONE_REASONS = {"limit": "length", "banned": "banned"}
 
 
-@router.post("/api/chat", openapi_extra=body_spec(ChatBody) | _STREAMED)
+@router.post("/api/chat", openapi_extra=generation_spec(ChatBody, NDJSON))
 async def chat(request: Request, service: ServiceDep) -> Response:
     """Answer a conversation, or continue its final assistant message."""
     return await _answer(request, service, ChatBody)
 
 
-@router.post("/api/generate", openapi_extra=body_spec(GenerateBody) | _STREAMED)
+@router.post("/api/generate", openapi_extra=generation_spec(GenerateBody, NDJSON))
 async def generate(request: Request, service: ServiceDep) -> Response:
     """Answer a prompt in the chat template, continue it with `raw`, or fill in to `suffix`."""
     return await _answer(request, service, GenerateBody)
