@@ -12,7 +12,7 @@ from tests.support.tiny_models import CHATML
 from tests.web.scripted import ChatClient
 from tests.web.seeding import first_chat
 from tests.web.test_library import upload
-from tiller.conversation.tools import read_tools
+from tiller.conversation.tool_calls.typed import read_tools
 
 SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}
 TIDES = {"name": "tides", "parameters": SCHEMA}

@@ -9,11 +9,13 @@ import platformdirs
 from filelock import FileLock, Timeout
 from starlette.types import ASGIApp
 
+from tiller.cli.mcp_flags import MCP_FLAGS, mcp_servers
 from tiller.cli.network import SERVER_FLAGS, ListenOptions
 from tiller.cli.parsing import Command, Flag, Flags, as_cli_error, user_path
 from tiller.cli.router_flags import ADMIN_FLAG, admins
 from tiller.cli.server import Server
 from tiller.store.database import StorageError
+from tiller.tools.config import ServerConfig
 from tiller.web import create_app
 
 DATA_DIR_FLAG = Flag(
@@ -28,7 +30,11 @@ DATA_DIR_FLAG = Flag(
 
 
 def create_chat(
-    flags: Flags, listen: ListenOptions, backend_url: str, backend_key: str | None
+    flags: Flags,
+    listen: ListenOptions,
+    servers: dict[str, ServerConfig],
+    backend_url: str,
+    backend_key: str | None,
 ) -> ASGIApp:
     folder = flags["data_dir"]
     try:
@@ -42,6 +48,7 @@ def create_chat(
                 keys=listen.keys,
                 prefix=listen.prefix,
                 model_admins=admins(flags),
+                mcp_servers=servers,
             )
     except OSError as error:
         raise click.ClickException(f"Cannot keep chats in {folder}: {error.strerror}.") from error
@@ -64,7 +71,9 @@ def _lock_folder(folder: Path) -> None:
 def run_frontend(flags: Flags) -> None:
     """Serve the chat alone, as a client of a backend elsewhere. It loads no model."""
     listen = ListenOptions(flags)
-    server = Server(create_chat(flags, listen, flags["backend"], flags["backend_key"]), listen)
+    servers = mcp_servers(flags, listen.keys, listen.is_loopback)
+    chat = create_chat(flags, listen, servers, flags["backend"], flags["backend_key"])
+    server = Server(chat, listen)
     server.announce("Tiller's chat")
     server.run_until_stopped()
 
@@ -106,6 +115,7 @@ command = Command(
             envvar="TILLER_BACKEND_KEY",
         ),
         DATA_DIR_FLAG,
+        *MCP_FLAGS,
         ADMIN_FLAG,
         *SERVER_FLAGS,
     ],

@@ -108,6 +108,10 @@ class ListenOptions:
             )
 
     @property
+    def is_loopback(self) -> bool:
+        return self._address.is_loopback
+
+    @property
     def origin(self) -> str:
         """The URL at which this machine reaches the server."""
         if self._address.version == 6:

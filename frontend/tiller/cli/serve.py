@@ -2,10 +2,12 @@
 
 import secrets
 
+import click
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tiller.cli.backend import BACKEND_FLAGS, create_backend, run_backend
 from tiller.cli.frontend import DATA_DIR_FLAG, create_chat
+from tiller.cli.mcp_flags import MCP_FLAGS, declared_servers, mcp_servers
 from tiller.cli.model_flags import embeds
 from tiller.cli.network import ListenOptions
 from tiller.cli.parsing import Command, Flag, Flags
@@ -26,14 +28,17 @@ def run_serve(flags: Flags) -> None:
     tiller convert     safetensors to GGUF
     """
     if not flags["ui"] or embeds(flags):
+        if declared_servers(flags):
+            raise click.UsageError("MCP servers are for the chat, which this server does not have.")
         return run_backend(flags)
     listen = ListenOptions(flags)
+    servers = mcp_servers(flags, listen.keys, listen.is_loopback)
     # The chat is an ordinary client of the API, so it needs a key when everyone else does.
     chat_key = secrets.token_urlsafe() if listen.keys else None
     api_keys = listen.keys.with_key(chat_key, _CHAT) if chat_key else listen.keys
     # The chat knows who has signed in, and holds them to --models-admin itself.
     backend = create_backend(flags, listen, api_keys, [*admins(flags), _CHAT])
-    chat = create_chat(flags, listen, listen.origin + listen.prefix, chat_key)
+    chat = create_chat(flags, listen, servers, listen.origin + listen.prefix, chat_key)
     backend.run(_side_by_side(chat, backend, listen.prefix), "Tiller")
 
 
@@ -60,4 +65,4 @@ _UI_FLAG = Flag(
     env=True,
 )
 
-command = Command(run_serve, [DATA_DIR_FLAG, _UI_FLAG, *BACKEND_FLAGS])
+command = Command(run_serve, [DATA_DIR_FLAG, _UI_FLAG, *MCP_FLAGS, *BACKEND_FLAGS])

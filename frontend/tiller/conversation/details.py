@@ -5,7 +5,7 @@ Both can come from an imported file, so a record that fails validation reads as 
 
 import hashlib
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
@@ -52,6 +52,24 @@ class QuotedLore(BaseModel):
     source: str = ""
 
 
+class ToolOrigin(BaseModel):
+    """The MCP tool that a name stood for when the model called it."""
+
+    server: str
+    digest: str
+
+
+Approval = Literal["once", "always", "denied", "typed"]
+# A message that is left with a call "queued" never ran it, and with one "running" does not know.
+CallState = Literal["queued", "running", "done", "error", "not_run", "unknown"]
+
+
+class CallOutcome(BaseModel):
+    approval: Approval
+    state: CallState = "queued"
+    shortened: bool = False
+
+
 class ReplyDetails(BaseModel, allow_inf_nan=False):
     model: str = ""
     template: str = ""
@@ -70,6 +88,12 @@ class ReplyDetails(BaseModel, allow_inf_nan=False):
     lore: list[QuotedLore] = []
     # Names the lorebook entries that were activated but left out.
     lore_notice: str = ""
+    # Names the MCP servers whose tools could not be offered.
+    tools_notice: str = ""
+    # By name, the called tools that Tiller can run.
+    tool_origins: dict[str, ToolOrigin] = {}
+    # In a message of results: one for each, if Tiller ran or the person denied any of the calls.
+    outcomes: list[CallOutcome] = []
     # What the model read from the message, with Say it once. None if it was not read.
     wishes: list[Wish] | None = None
     guided_n: Count = 0

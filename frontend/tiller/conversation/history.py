@@ -37,8 +37,10 @@ class _Entry(NamedTuple):
         if not (self.image_urls or self.tool_parts):
             return TextMessage(role=self.role, content=self.content)
         images = [Picture(url=url) for url in self.image_urls]
-        text = [] if self.role == "tool" else [Text(text=self.content)]
-        return PartsMessage(role=self.role, parts=[*images, *text, *self.tool_parts])
+        if self.role == "tool":
+            return PartsMessage(role=self.role, parts=[*self.tool_parts, *images])
+        parts = [*images, Text(text=self.content), *self.tool_parts]
+        return PartsMessage(role=self.role, parts=parts)
 
 
 @dataclass(frozen=True)
@@ -61,11 +63,12 @@ class History:
         last_question = last_question_depth(thread)
         entries: list[_Entry] = []
         for depth, each in enumerate(thread):
+            urls = (image_urls or {}).get(depth, ())
             if with_tools and (each.results or each.open_calls):
-                entries += _tool_entries(thread, depth, with_reasoning=depth > last_question)
+                entries += _tool_entries(thread, depth, urls, with_reasoning=depth > last_question)
             else:
                 text = answer_of(each) if each.role == "assistant" else each.content
-                entries.append(_Entry(depth, each.role, text, (image_urls or {}).get(depth, ())))
+                entries.append(_Entry(depth, each.role, text, urls))
         entries = [each for each in entries if each.content or each.image_urls or each.tool_parts]
         system = list(takewhile(lambda each: each.role == "system", entries))
         turns = entries[len(system) :]
@@ -138,7 +141,9 @@ class History:
         return replace(self, entries=entries)
 
 
-def _tool_entries(thread: Sequence[Message], depth: int, with_reasoning: bool) -> Iterator[_Entry]:
+def _tool_entries(
+    thread: Sequence[Message], depth: int, image_urls: Sequence[str], with_reasoning: bool
+) -> Iterator[_Entry]:
     """Splits a message with tool calls or results. Templates refuse either without the other."""
     message, near = thread[depth], thread[max(depth - 1, 0) : depth + 2]
     called = {part.id for each in near for part in each.parts if isinstance(part, Call)}
@@ -149,7 +154,8 @@ def _tool_entries(thread: Sequence[Message], depth: int, with_reasoning: bool) -
         # A model that is between tool calls continues from its own reasoning.
         thoughts = [part for part in run if isinstance(part, Thought) and with_reasoning and parts]
         role = "tool" if are_results else message.role
-        yield _Entry(depth, role, text_of_parts(run).strip(), tool_parts=[*thoughts, *parts])
+        urls = image_urls if are_results and parts else ()
+        yield _Entry(depth, role, text_of_parts(run).strip(), urls, [*thoughts, *parts])
 
 
 def _merged(entries: list[_Entry]) -> list[_Entry]:

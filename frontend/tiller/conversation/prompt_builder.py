@@ -14,6 +14,7 @@ from tiller.conversation.details import (
     ConsultedFile,
     QuotedLore,
     ReplyDetails,
+    ToolOrigin,
     settings_for_record,
 )
 from tiller.conversation.errors import UserError
@@ -36,7 +37,7 @@ from tiller.conversation.steering import (
     request_settings,
     template_definition,
 )
-from tiller.conversation.tools import read_tools
+from tiller.conversation.tool_calls.offered import OfferedTools, offered_tools
 from tiller.conversation.wishes import in_page_words
 from tiller.guards.limits import MAX_CFG_PROMPTS
 from tiller.protocol.chat import IMAGE_TOKEN, AppliedTemplate, NativeChatRequest, PartsMessage
@@ -51,6 +52,7 @@ from tiller.store.attachments import Attachments
 from tiller.store.database import Database
 from tiller.store.library import Library
 from tiller.store.tree import new_message
+from tiller.tools.servers import ToolServer
 
 # The guidance settings of Stick to the file, where it is the only contrast.
 _FILE_CONTRAST_SETTINGS = {"cfg_plausibility": 0.1}
@@ -75,6 +77,8 @@ class ReplyPlan:
     caller: Caller
     # The template's stop strings.
     end_markers: list[str] = field(default_factory=list)
+    # By name, the offered tools that Tiller can run.
+    tool_origins: dict[str, ToolOrigin] = field(default_factory=dict)
     # Summarises the dropped turns, and returns the plan that replaces this one.
     after_summary: "Callable[[], Awaitable[ReplyPlan]] | None" = None
     # Has the model read the message's wishes, and returns the plan that replaces this one.
@@ -101,6 +105,7 @@ class FittedPrompt:
     lore_notice: str
     # Names the thread's tool calls that the model is not shown.
     calls_notice: str
+    tools: OfferedTools
 
 
 @dataclass(frozen=True)
@@ -115,6 +120,8 @@ class PromptBuilder:
     memory: Memory
     character: ChatCharacter | None
     wishes: list[Wish] | None = None
+    # The MCP servers that the person may use.
+    tool_servers: Sequence[ToolServer] = ()
 
     @property
     def n_ctx(self) -> int:
@@ -148,7 +155,8 @@ class PromptBuilder:
         self, thread: Sequence[Message], prefill: Prefill, from_depth: int = 0
     ) -> FittedPrompt:
         """Has the backend fit the thread to the context, in one request."""
-        tools, settings = read_tools(self.memory.tools), self._settings()
+        offered = await offered_tools(self.memory, self.tool_servers)
+        tools, settings = offered.definitions, self._settings()
         person, budget = self.caller.person, LoreBudget(self.count, self.n_ctx // LORE_DIVISOR)
         character = await character_prompts(self.character, thread, budget, person)
         texts = [message.content for message in thread]
@@ -180,7 +188,7 @@ class PromptBuilder:
         try:
             prompts = await self.backend.apply_template(asked.body(settings), self.caller)
         except TooLong as error:
-            culprit = self._longest_text(context, settings, prefill, project.notes)
+            culprit = self._longest_text(context, settings, prefill, project.notes, tools)
             raise UserError(f"{culprit} is too long. {error}") from None
         if prompts.fallback is not None:
             variant = fallbacks[prompts.fallback]
@@ -196,6 +204,7 @@ class PromptBuilder:
             [*project.lore, *character.quoted],
             budget.notice,
             _calls_notice(unsent, context.with_tools) if unsent else "",
+            offered,
         )
 
     async def answer(self, request: str, start: str, most_tokens: int) -> str:
@@ -243,6 +252,7 @@ class PromptBuilder:
             consulted=fitted.consulted,
             lore=fitted.lore,
             lore_notice=fitted.lore_notice,
+            tools_notice=fitted.tools.notice,
             wishes=prompts.wishes and in_page_words(prompts.wishes, self.props),
         )
         trace = [
@@ -255,7 +265,7 @@ class PromptBuilder:
         request = fitted.body | {"seed": details.seed, "cfg_trace": True}
         if "cfg_contrast" in request and len(prompts.branches) == 2:
             request |= _FILE_CONTRAST_SETTINGS
-        return ReplyPlan(message, details, request, self.caller, prompts.stop)
+        return ReplyPlan(message, details, request, self.caller, prompts.stop, fitted.tools.origins)
 
     def _settings(self) -> dict[str, Any]:
         """Sent to /apply-template too, which validates them before a message is stored."""
@@ -279,7 +289,12 @@ class PromptBuilder:
         return labels.get(self.steering.template, self.steering.template.removeprefix(OWN_TEMPLATE))
 
     def _longest_text(
-        self, context: PromptInputs, settings: dict[str, Any], prefill: Prefill, notes: str
+        self,
+        context: PromptInputs,
+        settings: dict[str, Any],
+        prefill: Prefill,
+        notes: str,
+        tools: list[dict[str, Any]],
     ) -> str:
         """The page's name for the longest text. The backend knows only that the sum is too long."""
         *earlier, question = context.thread
@@ -290,7 +305,7 @@ class PromptBuilder:
             "The character": description + added.note + added.closing,
             "The text of the project’s notes": notes,
             "The message": question.content,
-            "The list of tools": self.memory.tools,
+            "The list of tools": tools or "",
             "The result": "".join(result.text for result in question.results),
             "The negative prompt": settings["cfg_negative_prompt"]
             if settings["cfg_scale"] != 1

@@ -3,9 +3,12 @@
 import asyncio
 import logging
 import time
+from collections.abc import Awaitable
 from contextlib import aclosing
 from dataclasses import replace
 from weakref import WeakValueDictionary
+
+from anyio import CancelScope
 
 from tiller.conversation.backend import BackendClient
 from tiller.conversation.changes import ChangeNotifier
@@ -80,7 +83,7 @@ class RunningReply:
     def replace_plan(self, plan: ReplyPlan) -> None:
         """Replaces the plan before the first token, after a summary or a reading of wishes."""
         self.plan = plan
-        for name in ("context", "first_depth", "consulted", "wishes"):
+        for name in ("context", "first_depth", "consulted", "wishes", "tools_notice"):
             setattr(self.details, name, getattr(plan.details, name))
 
     def end(self, status: Status, error: str = "") -> None:
@@ -120,6 +123,8 @@ class RunningReply:
         self.details.divergence = end.cfg_summary.get("divergence")
         self.details.unenforced = end.schema_unenforced or []
         self.details.rules = end.rules or []
+        called = {part.name for part in self.parts if isinstance(part, Call)}
+        self.details.tool_origins = {n: o for n, o in self.plan.tool_origins.items() if n in called}
         if end.finish == "banned":
             ban = end.stopping_word
             self.end("stopped", f"The model found no way around “{ban}”, which it must never say.")
@@ -175,6 +180,8 @@ class ReplyManager:
         self._backend = backend
         self._changes = changes
         self._runs: dict[str, _Run] = {}
+        # By chat, the task that runs tools and starts further replies, and the means to stop it.
+        self._turns: dict[str, tuple[asyncio.Task[None], CancelScope]] = {}
         self._saving: set[asyncio.Task[None]] = set()
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
@@ -194,7 +201,22 @@ class ReplyManager:
         saving.add_done_callback(self._saving.discard)
         self._changes.thread_changed(tree.chat_id)
 
+    def start_turn(self, chat_id: str, work: Awaitable[None]) -> None:
+        """Run what goes on between a turn's replies. It is stopped with them, and before them."""
+        scope = CancelScope()
+        self._turns[chat_id] = asyncio.create_task(self._run_turn(chat_id, work, scope)), scope
+        self._changes.thread_changed(chat_id)
+
+    def has_turn(self, chat_id: str) -> bool:
+        return chat_id in self._turns
+
+    async def wait_for(self, message_id: str) -> None:
+        """Wait until a reply has ended, and its final save has been tried."""
+        if run := self._runs.get(message_id):
+            await run.over.wait()
+
     async def stop(self, chat_id: str, *, except_for: str | None = None) -> None:
+        await self._stop_turn(chat_id)
         await self._end([r for r in self._runs_of(chat_id) if r.reply.id != except_for], "stopped")
 
     async def settle(self, chat_id: str) -> None:
@@ -205,10 +227,31 @@ class ReplyManager:
 
     async def close(self) -> None:
         """Save every running reply as interrupted."""
-        ending = asyncio.create_task(self._end(list(self._runs.values()), "interrupted"))
+        ending = asyncio.create_task(self._interrupt_all())
         await asyncio.wait([ending], timeout=CLOSING_SECONDS)
         for task in [ending, *self._saving]:
             task.cancel()
+
+    async def _interrupt_all(self) -> None:
+        await asyncio.gather(*map(self._stop_turn, list(self._turns)))
+        await self._end(list(self._runs.values()), "interrupted")
+
+    async def _stop_turn(self, chat_id: str) -> None:
+        if turn := self._turns.get(chat_id):
+            task, scope = turn
+            scope.cancel()
+            await asyncio.wait([task])
+
+    async def _run_turn(self, chat_id: str, work: Awaitable[None], scope: CancelScope) -> None:
+        try:
+            with scope:
+                await work
+        except Exception as error:
+            # Only the type is logged: the exception's text may quote a result.
+            _log.error("A turn with tools failed with %s", type(error).__name__)
+        finally:
+            del self._turns[chat_id]
+            self._changes.thread_changed(chat_id)
 
     def _runs_of(self, chat_id: str) -> list[_Run]:
         return [run for run in list(self._runs.values()) if run.reply.tree.chat_id == chat_id]

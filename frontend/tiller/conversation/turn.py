@@ -18,6 +18,7 @@ from tiller.conversation.prompt_builder import PromptBuilder, ReplyPlan
 from tiller.conversation.replies import ReplyManager
 from tiller.conversation.steering import effective_settings
 from tiller.conversation.summaries import summarise
+from tiller.conversation.tool_calls.approvals import run_permitted_calls
 from tiller.conversation.wishes import known_wishes
 from tiller.protocol.parts import Result, Text, Thought
 from tiller.protocol.props import Props
@@ -27,6 +28,7 @@ from tiller.records.parts import File
 from tiller.store.database import Database, NotFound
 from tiller.store.nodes import StoredMessage
 from tiller.store.tree import MessageTree, new_message, text_message
+from tiller.tools.servers import ToolServers
 
 NO_PREFILL = Prefill()
 # Placeholder user messages, for a reply that has none before it. They are never stored.
@@ -42,6 +44,7 @@ class ChatServices:
     backend: BackendClient
     changes: ChangeNotifier
     replies: ReplyManager
+    tools: ToolServers = field(default_factory=ToolServers, kw_only=True)
 
     @cached_property
     def semantic_search(self) -> SemanticSearch:
@@ -93,6 +96,7 @@ class TurnRunner:
             self.memory,
             self.character,
             self.wishes,
+            self.services.tools.of(self.person),
         )
 
     @asynccontextmanager
@@ -103,8 +107,15 @@ class TurnRunner:
             yield replace(self, character=await to_thread(self.tree.cast))
 
     async def send(self, question: Message, prefill: Prefill = NO_PREFILL) -> None:
-        """Add a user message to the end of the thread in view, and reply to it."""
-        await self.reply_to(await self.last_message_id(), prefill, question)
+        """Add a user message to the end of the thread in view, and reply to it.
+
+        Only this reply's calls run unasked: a new version of a reply might repeat a call.
+        """
+        parent_id = await self.last_message_id()
+        plan = await self.plan(parent_id, prefill, question)
+        [reply_id] = await self.start(parent_id, [plan], question)
+        if plan.tool_origins:
+            self.services.replies.start_turn(self.chat_id, run_permitted_calls(self, reply_id))
 
     async def send_tool_results(
         self, reply_id: str, outputs: Sequence[str], *, pinned: bool = False
@@ -199,8 +210,8 @@ class TurnRunner:
 
     async def start(
         self, parent_id: str | None, plans: Sequence[ReplyPlan], question: Message | None = None
-    ) -> None:
-        """Store the question and the replies in one transaction, and start generating."""
+    ) -> list[str]:
+        """Store the question and the replies in one transaction, and start the replies."""
         stored = await to_thread(
             self.tree.add,
             parent_id,
@@ -212,6 +223,7 @@ class TurnRunner:
         )
         for reply, plan in zip(stored, plans, strict=True):
             self.services.replies.start(self.tree, reply.id, plan)
+        return [reply.id for reply in stored]
 
     async def last_message_id(self) -> str | None:
         last = None if self.is_new else await to_thread(self.tree.current)

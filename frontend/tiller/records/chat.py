@@ -39,6 +39,8 @@ class Memory:
     stick_to_files: bool = False
     # Tool definitions as the user typed them: JSON that may be incomplete.
     tools: Annotated[str, OPTIONAL] = ""
+    # The MCP servers that are switched on, and `!NAME` for each of their tools that is off.
+    server_tools: Annotated[str, OPTIONAL] = ""
 
     def __bool__(self) -> bool:
         return self != Memory()

@@ -74,6 +74,20 @@ class ChosenModel(LibraryEntry):
     model: str = ""
 
 
+class ChosenTools(LibraryEntry):
+    """The `server_tools` with which a person began their last chat, and so begins the next."""
+
+    kind = "tools"
+    name: Name = "Tools"
+    server_tools: str
+
+
+class ToolPermission(LibraryEntry):
+    """An MCP tool that runs unasked, named by its digest. No export or import carries one."""
+
+    kind = "tool permission"
+
+
 @cache
 def built_in_presets() -> list[Preset]:
     text = files("tiller.records").joinpath("presets.toml").read_text(encoding="utf-8")

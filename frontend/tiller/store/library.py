@@ -16,6 +16,7 @@ from tiller.records.library import (
     Persona,
     Preset,
     Template,
+    ToolPermission,
 )
 from tiller.store.database import Database, NotFound
 
@@ -61,7 +62,7 @@ class Library:
         with self._database.writing() as db:
             put_entry(db, self._owner, entry)
 
-    def delete(self, kind: type[Preset | Character], name: str) -> None:
+    def delete(self, kind: type[Preset | Character | ToolPermission], name: str) -> None:
         with self._database.erasing() as db:
             delete_entry(db, self._owner, kind, name)
 

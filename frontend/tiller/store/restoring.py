@@ -24,6 +24,7 @@ def restore_memory(db: sqlite3.Connection, chat_id: str, backup: Chat) -> tuple[
         summarise=own.summarise or backup.memory.summarise,
         stick_to_files=own.stick_to_files or backup.memory.stick_to_files,
         tools=tools,
+        server_tools=own.server_tools or backup.memory.server_tools,
     )
     model, cast = row["model"] or backup.model, _merged_character(own_character, backup.cast)
     changed = (memory, model, cast) != (own, row["model"], own_character)

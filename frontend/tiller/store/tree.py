@@ -24,6 +24,10 @@ from tiller.store.titles import UNTITLED, title_of
 
 Trace = list[dict[str, Any]]
 
+_UPDATE_MESSAGE = (
+    "UPDATE messages SET content = :content, parts = :parts, status = :status,"
+    " details = :details WHERE id = :id AND chat_id = :chat"
+)
 _LAST_SUMMARY = (
     f"SELECT * FROM ({ANCESTORS}) WHERE depth < ? AND summary != '' ORDER BY depth DESC LIMIT 1"
 )
@@ -224,13 +228,14 @@ class MessageTree:
         This works on a soft-deleted chat too, since the deletion may be undone.
         """
         with self._database.appending() as db:
-            found = db.execute(
-                "UPDATE messages SET content = :content, parts = :parts, status = :status,"
-                " details = :details WHERE id = :id AND chat_id = :chat",
-                _columns(reply) | {"chat": self.chat_id},
-            ).rowcount
-            if found:
+            if db.execute(_UPDATE_MESSAGE, _columns(reply) | {"chat": self.chat_id}).rowcount:
                 _insert_trace(db, reply.id, position, reply.trace)
+
+    def save_results(self, message: Message) -> None:
+        """Save the results of calls that are being run, and attach their files to the chat."""
+        with self._database.appending() as db:
+            attach_to_chat(db, self._owner, self.chat_id, message.files)
+            db.execute(_UPDATE_MESSAGE, _columns(message) | {"chat": self.chat_id})
 
     @contextmanager
     def _reading(self) -> Iterator[tuple[sqlite3.Connection, int | None]]:

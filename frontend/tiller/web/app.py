@@ -1,7 +1,7 @@
 """The chat's FastAPI app: its services, middleware and error pages."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
@@ -32,6 +32,8 @@ from tiller.store.projects import ProjectFull
 from tiller.store.removal import CannotKeepDescendants
 from tiller.store.search_terms import SearchTooLong
 from tiller.store.staging import discard_unfinished
+from tiller.tools.config import ServerConfig
+from tiller.tools.servers import ToolServers
 from tiller.web.access import AccessMiddleware
 from tiller.web.housekeeping import run_housekeeping
 from tiller.web.idempotency import IdempotencyMiddleware
@@ -61,6 +63,7 @@ def create_app(
     keys: KeyRing | None = None,
     prefix: str = "",
     model_admins: Collection[str] = (),
+    mcp_servers: Mapping[str, ServerConfig] | None = None,
 ) -> FastAPI:
     """The chat, at `/`, `/static/` and `/ui/`. Raises StorageError if its database is unusable.
 
@@ -71,16 +74,18 @@ def create_app(
     prefix = prefix.rstrip("/")
     database = _open_database(data_dir, keys)
     backend, changes = BackendClient(backend_url, backend_key), ChangeNotifier()
-    replies = ReplyManager(backend, changes)
+    replies, tools = ReplyManager(backend, changes), ToolServers(mcp_servers)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         housekeeping = asyncio.create_task(run_housekeeping(database, backend))
+        tools.start()
         try:
             yield
         finally:
             housekeeping.cancel()
             await replies.close()
+            await tools.close()
             await app.state.site.semantic_search.close()
             await backend.close()
             database.close()
@@ -96,6 +101,7 @@ def create_app(
         PageRenderer(prefix),
         sessions,
         model_admins,
+        tools=tools,
     )
     # `include_router` would build each route a second time.
     app.router.routes += [route for router in ROUTERS for route in router.routes]

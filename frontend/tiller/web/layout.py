@@ -56,6 +56,7 @@ class Panel:
         self.steering = with_notebook_length(steering, props)
         self.props = props
         self.raw = raw
+        self.has_tool_servers = bool(ctx.app.tools.of(ctx.person))
         self.values = effective_settings(self.steering, props) if props else {}
         self.controls = {control.name: control for control in props.controls} if props else {}
         self.phrases = as_string_list(self.values.get("banned_strings"))

@@ -46,7 +46,7 @@ class LiveUpdater:
 
     def render_all(self) -> str:
         """Re-render the whole thread, and return the HTML updates for what has changed."""
-        before, was_running = self._thread, self._running()
+        before = self._thread
         thread = self._thread = self._threads.view(self._tree, self._start, before.tint)
         turns = [self._macro.turn(thread, turn) for turn in thread.turns]
         if self._turns is None or thread.start != before.start:
@@ -58,7 +58,7 @@ class LiveUpdater:
         self._stats_due.clear()
         updates.append(partial("#while-running", self._macro.stop(thread), "innerMorph"))
         updates.append(partial("#meter", self._macro.meter(thread), "innerMorph"))
-        if was_running and not thread.running and thread.turns:
+        if before.running and not thread.running and thread.turns:
             ending = self._macro.announcement(thread.turns[-1])
             updates.append(partial("#announcer", ending, "innerHTML"))
         return "".join(updates)

@@ -9,6 +9,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from tiller.conversation.rules import rule_summary
+from tiller.conversation.tool_calls.arguments import exact_arguments
 from tiller.records.think_tags import answer_of
 from tiller.web import steering
 
@@ -58,6 +59,7 @@ def _environment(prefix: str) -> Environment:
         "static": lambda name: f"{prefix}/static/{name}?v={version}",
         "format_value": steering.format_value,
         "answer_of": answer_of,
+        "exact_arguments": exact_arguments,
     }
     environment.filters["rule_summary"] = rule_summary
     # Templates are compiled now, so that the first request does not wait for them.

@@ -131,10 +131,10 @@ class ThreadRenderer:
 
     def view(self, tree: MessageTree, start: int | None, tint: bool) -> ThreadView:
         # List the running replies first: one that then ends is complete in the database.
-        live = self._replies.of(tree.chat_id)
+        has_turn, live = self._replies.has_turn(tree.chat_id), self._replies.of(tree.chat_id)
         turns = tree.turns(TURNS_PER_PAGE, start)
         thread = ThreadView(tree.chat_id, tint)
-        thread.running = any(reply.status == "running" for reply in live.values())
+        thread.running = has_turn or any(reply.status == "running" for reply in live.values())
         for turn in turns:
             bubbles = {
                 node.id: self._bubble(tree, node, live.get(node.id), tint)

@@ -122,7 +122,8 @@ class FileContext:
         `blank` leaves out the files' content but keeps their headings, since a model steered
         toward a heading repeats it.
         """
-        if not message.files:
+        # A result names its own files, and has the start of a long one.
+        if not message.files or message.results:
             return message
         shown = [
             _quoted(f"Text of {each.source.file.name}", _BLANK if blank else each.source.text)
@@ -167,7 +168,7 @@ class FileContext:
         for depth, message in enumerate(thread):
             for each in await self.weigh(message.files):
                 measured[each.source.file] = each
-                if depth < cut or not each.whole:
+                if depth < cut or not each.whole or message.results:
                     searched[each.source.file] = None
         if not searched:
             return []

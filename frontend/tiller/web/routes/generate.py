@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from tiller.web.request_context import CurrentRequest, Form, respond
 from tiller.web.routes.chats import list_update
 from tiller.web.routes.pages import chat_page
+from tiller.web.routes.tools import remember_switches
 from tiller.web.turns import read_message, read_prefill, turn_runner, unsaved_runner
 
 router = APIRouter(prefix="/ui/chats")
@@ -17,6 +18,7 @@ async def start_chat(ctx: CurrentRequest, fields: Form) -> Response:
     question = await read_message(ctx, fields)
     runner = await unsaved_runner(ctx, "", fields, await ctx.props())
     await runner.send(question, read_prefill(fields))
+    await to_thread(remember_switches, ctx, fields)
     page = await to_thread(chat_page, ctx, runner.chat_id, runner.props, in_place=True)
     page.headers["HX-Push-Url"] = ctx.url(f"/ui/chats/{runner.chat_id}")
     return page
@@ -72,7 +74,7 @@ async def edit_and_go(ctx: CurrentRequest, chat_id: str, message_id: str, fields
 async def send_tool_results(
     ctx: CurrentRequest, chat_id: str, message_id: str, fields: Form
 ) -> Response:
-    """The user types the results, since the chat runs no tool."""
+    """The results of tools that no MCP server runs, or a new version of any results."""
     async with turn_runner(ctx, chat_id, fields) as runner:
         pinned = "edited" in fields and (await to_thread(runner.tree.get, fields["edited"])).pinned
         await runner.send_tool_results(message_id, fields.getlist("result"), pinned=pinned)

@@ -24,6 +24,7 @@ from tiller.web.request_context import (
     respond,
 )
 from tiller.web.routes.bans import MAX_SELECTION
+from tiller.web.routes.tools import first_switches
 from tiller.web.thread import ThreadView
 from tiller.web.turns import MAX_MESSAGE_FILES
 
@@ -58,7 +59,7 @@ def new_chat(ctx: CurrentRequest, latest: LatestProps, deleted: str = "") -> Res
         character=None,
         deleted=deleted,
         revision=None,
-        memory=Memory(),
+        memory=Memory(server_tools=first_switches(ctx)),
         presets=built_in_presets(),
         panel=layout.Panel(ctx, Steering(), props),
         trouble=trouble,

@@ -1,0 +1,1 @@
+"""The operator's MCP servers: their declarations, sessions, tools and results."""
