@@ -89,7 +89,7 @@
     if (newer) discard(newer);
     place(form);
     document.dispatchEvent(new Event("draft-forms-changed"));
-    form.querySelector("textarea").focus();
+    form.querySelector("textarea, [name=reason]").focus();
   };
 
   const discard = (form) => {

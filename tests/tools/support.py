@@ -68,7 +68,7 @@ class ToolChat:
         assert "Run once" in self.page
 
     def answer(self, answer="once", call=(0,), **fields):
-        return self.client.act(f"{self.reply}/calls/{answer}", call=list(call), **fields)
+        return self.client.act(f"{self.reply}/calls?answer={answer}", call=list(call), **fields)
 
     def model_reads(self):
         """The results that the next reply is shown. It then answers in words."""

@@ -147,7 +147,7 @@ def imported(chat, edit=lambda exported: None):
     exported = chat.client.get(f"{chat.address}/export.json").json()
     exported["chats"][0]["id"] = "another"
     edit(exported["chats"][0])
-    upload(chat.client, "chats.json", json.dumps(exported).encode()).raise_for_status()
+    upload(chat.client, json.dumps(exported).encode()).raise_for_status()
     owner = chat.client.get("/ui/chat-list").text
     addresses = {each.split('"')[0].split("/")[0] for each in owner.split('href="/ui/chats/')[1:]}
     [new] = addresses - {chat.address.rpartition("/")[2]}
@@ -197,7 +197,7 @@ def test_only_the_named_users_have_a_server(start_chat, stand_in, backend):
 
     chat = ToolChat(ada, backend)
     chat.waits_with(ECHO)
-    assert bo.act(f"{chat.reply}/calls/once", call=0).status_code == 404
+    assert bo.act(f"{chat.reply}/calls?answer=once", call=0).status_code == 404
     server.restart(mcp_servers=stand_in.servers(users=["bo"]))
     chat.answer().raise_for_status()
     assert "not among those that this user may use" in chat.model_reads()[0]

@@ -5,7 +5,9 @@ import json
 import click
 import pytest
 
+from tiller.cli import serve
 from tiller.cli.mcp_flags import mcp_servers
+from tiller.cli.router_flags import command_line_arguments
 from tiller.guards import KeyRing
 from tiller.tools.config import ConfigError, read_servers
 
@@ -72,12 +74,11 @@ def test_named_keys_need_a_list_of_users():
     assert checked(keys, users=["*"]).allows("bo")
 
 
-def test_the_file_reaches_the_chat_and_no_child_of_a_router(
-    start_tiller, stand_in, tmp_path, tiny_model_path
-):
+def test_the_file_is_the_chats_and_no_models(stand_in, tmp_path):
     (path := tmp_path / "mcp.json").write_text(stand_in.declaration(), encoding="utf-8-sig")
-    server = start_tiller(
-        "serve", "-m", tiny_model_path, "--sleep-idle-seconds", 600, "--mcp-servers-config", path
-    )
-    assert server.client.post("/completion", json={"prompt": "a", "n_predict": 1}).is_success
-    assert 'data-server="s"' in server.client.get("/ui/tool-servers").text
+    words = ["--mcp-servers-config", str(path), "--no-ui"]
+    with serve.command.make_context("tiller serve", words) as context:
+        assert context.params["mcp_servers_config"] == stand_in.servers()
+        assert not command_line_arguments(context)
+        with pytest.raises(click.UsageError, match="are for the chat"):
+            serve.run_serve(context.params)

@@ -73,13 +73,13 @@ async def ask_again(ctx: CurrentRequest, digest: str) -> Response:
     return await servers(ctx)
 
 
-@router.post("/chats/{chat_id}/messages/{message_id}/calls/{answer}")
+@router.post("/chats/{chat_id}/messages/{message_id}/calls")
 async def approve(
     ctx: CurrentRequest,
     chat_id: str,
     message_id: str,
-    answer: Literal["once", "always", "denied"],
     fields: Form,
+    answer: Literal["once", "always", "denied"] = "denied",
 ) -> Response:
     """`call` has the indices of the calls that get the answer. The others are denied."""
     # Before the chat is held, or a second press would stop the calls that the first has started.

@@ -1,0 +1,1 @@
+"""The chat with MCP servers that others wrote. docs/benchmarks.md has the commands."""
