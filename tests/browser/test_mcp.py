@@ -64,4 +64,4 @@ def test_tools_are_switched_and_calls_denied_allowed_and_stopped(server, backend
     with chat.saving():
         chat.field("s").uncheck()
     expect(chat.field("s_echo")).to_be_disabled()
-    assert "memory" not in server.client.chats()[0]
+    assert server.client.chats()[0]["memory"]["server_tools"] == "!s_crash"

@@ -3,23 +3,24 @@
 import base64
 import io
 import json
+from contextlib import closing
 
 from PIL import Image
 
 from tests.support.scripted import write_scripted_model
 from tests.support.servers import wait_until
+from tests.support.tiny_projectors import MARKS, write_tiny_projector
 from tests.tools.support import ToolChat
-from tests.web.scripted import ChatClient
+from tests.web.scripted import ChatClient, ChatServer, ScriptedBackend
+from tiller.protocol.chat import IMAGE_TOKEN
 
 
 def picture_block():
+    """Like that of the reference server "everything", its colour profile has a wrong checksum."""
     file = io.BytesIO()
-    Image.new("RGB", (32, 32), "teal").save(file, "PNG")
-    return {
-        "type": "image",
-        "mimeType": "image/png",
-        "data": base64.b64encode(file.getvalue()).decode(),
-    }
+    Image.new("RGB", (32, 32), "teal").save(file, "PNG", icc_profile=b"profile")
+    data = file.getvalue().replace(b"ICC Profile", b"ICC profile")
+    return {"type": "image", "mimeType": "image/png", "data": base64.b64encode(data).decode()}
 
 
 def test_a_result_stays_text_and_approves_nothing(chat, backend, roomy_server, stand_in):
@@ -63,6 +64,19 @@ def test_a_picture_is_shown_exported_and_named_to_a_model_without_vision(chat):
     assert text == f"(Picture: {file['name']})"
     assert f"/ui/files/{file['id']}/picture" in chat.page
     assert "This model cannot see pictures" in chat.page
+
+
+def test_a_model_with_vision_sees_the_picture(tmp_path, make_tiny_model, start_tiller, stand_in):
+    model = make_tiny_model(marks=MARKS, context_length=8192)
+    projector = write_tiny_projector(tmp_path / "mmproj.gguf")
+    seer = start_tiller("backend", "-m", model, "--mmproj", projector, "-c", 8192)
+    with (
+        closing(ScriptedBackend(seer.url)) as backend,
+        closing(ChatServer(backend.url, tmp_path, mcp_servers=stand_in.servers())) as server,
+    ):
+        ToolChat(server.client, backend).run("s_give", {"content": [picture_block()]})
+        before, after = (IMAGE_TOKEN in each.body["prompt"] for each in backend.completions)
+    assert after and not before
 
 
 def test_a_long_result_is_shortened_and_searched(server, backend, roomy_server):

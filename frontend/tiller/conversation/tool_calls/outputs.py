@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tiller.conversation.files.context import CountTokens, estimate_tokens
 from tiller.formats.attachments import MAX_FILE_CHARACTERS
-from tiller.formats.pictures import media_type, shrink_for_storage
+from tiller.formats.pictures import media_type, shrink_for_storage, without_damaged_metadata
 from tiller.guards.pictures import PictureError
 from tiller.records.parts import File
 from tiller.store.attachments import Attachments
@@ -56,6 +56,7 @@ async def _start_of(text: str, tokens: int, count: CountTokens) -> str:
 
 
 def _store_picture(stem: str, data: bytes, attachments: Attachments) -> File:
+    data = without_damaged_metadata(data)
     suffix = (media_type(data) or "").rpartition("/")[2]
     name, data = shrink_for_storage(f"{stem}.{suffix}", data)
     return attachments.upload(name, "picture", data, [])
