@@ -20,7 +20,9 @@ CONTEXT = 65536
 # The reference server takes no address, and would listen on every interface.
 LOOPBACK_ONLY = """
 const { Server } = require("net"), { listen } = Server.prototype;
-Server.prototype.listen = function (port, done) { return listen.call(this, port, "127.0.0.1", done); };
+Server.prototype.listen = function (port, done) {
+  return listen.call(this, port, "127.0.0.1", done);
+};
 """
 
 

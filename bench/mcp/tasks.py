@@ -43,15 +43,36 @@ TASKS = [
     (1, "Show the commit HEAD. How often does the light flash?", [r"\b37\b"]),
     (2, "It is 06:20 in UTC. What time is it in Tokyo, and in Dubai?", ["15:20|3:20", "10:20"]),
     (2, "Use your tool to add 7351 and 2968, and then add 44519 to that.", ["54,?838"]),
-    (2, "Name the untracked file, and the author of the latest commit.", [r"anchor\.md", "Navigator"]),
-    (2, "List the local branches, and tell me which file is modified.", ["storm-sails", r"berth\.txt"]),
+    (
+        2,
+        "Name the untracked file, and the author of the latest commit.",
+        [r"anchor\.md", "Navigator"],
+    ),
+    (
+        2,
+        "List the local branches, and tell me which file is modified.",
+        ["storm-sails", r"berth\.txt"],
+    ),
     (2, "Find the commit by Deckhand in the log, and show it. When is high water?", ["6:42"]),
     (2, "Read my unstaged changes, and add the old and the new berth number.", [r"\b142\b"]),
     (2, "Show HEAD, and add 9586 to the number of seconds in it.", ["9,?623"]),
-    (3, "It is 01:30 in UTC. Give me the time in Seoul, Lagos and Karachi.", ["10:30", "2:30", "6:30"]),
-    (3, "Tell me the untracked file, the local branches and the latest commit's author.", [r"anchor\.md", "storm-sails", "Navigator"]),
-    (3, "Find the commit about tides in the log, and show it. Its time is in UTC: what is it in Tokyo?", ["15:42|3:42"]),
-]  # fmt: skip
+    (
+        3,
+        "It is 01:30 in UTC. Give me the time in Seoul, Lagos and Karachi.",
+        ["10:30", "2:30", "6:30"],
+    ),
+    (
+        3,
+        "Tell me the untracked file, the local branches and the latest commit's author.",
+        [r"anchor\.md", "storm-sails", "Navigator"],
+    ),
+    (
+        3,
+        "Find the commit about tides in the log, and show it. Its time is in UTC: "
+        "what is it in Tokyo?",
+        ["15:42|3:42"],
+    ),
+]
 
 
 def run_task(url: str, number: int, fields: dict[str, str]) -> dict[str, Any]:
@@ -86,9 +107,7 @@ def report(rows: list[dict[str, Any]]) -> None:
             for row in called
             if all(re.search(p, row["answer"], re.IGNORECASE) for p in TASKS[row["task"]][2])
         ]
-        print(
-            f"{needed} calls: {len(right)} of {len(some)} right {sorted(right)}, {len(some) - len(called)} without a call"
-        )
+        print(f"{needed} calls: {len(right)} of {len(some)} right, {len(called)} with a call")
 
 
 def main() -> None:

@@ -30,8 +30,8 @@ MAX_UNASKED_ROUNDS = 10
 
 def waiting_reply(tree: MessageTree, reply_id: str) -> StoredMessage:
     """The reply, if it ends the thread in calls. Calls that have results never run again."""
-    reply = tree.current()
-    if not (reply and reply.id == reply_id and reply.status == "done" and reply.open_calls):
+    reply, last = tree.get(reply_id), tree.current()
+    if not (last and last.id == reply.id and reply.status == "done" and reply.open_calls):
         raise UserError("These calls no longer wait for an answer.", 409)
     return reply
 

@@ -48,7 +48,7 @@ async def servers(ctx: CurrentRequest, in_view: bool = True) -> Response:
 
 
 async def _tokens(ctx: RequestContext, allowed: list[ToolServer]) -> dict[str, int]:
-    """By digest, the tokens of each definition. It lacks those that the backend was not there to count."""
+    """By digest, the tokens of each definition. Empty while the backend is away."""
     counts: dict[str, int] = {}
     with suppress(UserError):
         for tool in (tool for each in allowed for tool in each.tools) if ctx.cached_props else ():
