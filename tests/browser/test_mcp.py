@@ -25,7 +25,7 @@ def test_tools_are_switched_and_calls_denied_allowed_and_stopped(server, backend
     cost = chat.page.locator("#tools-cost")
     expect(cost).to_contain_text("% of the context")
     before = cost.inner_text()
-    chat.field("s_crash").uncheck()
+    chat.field("crash").uncheck()
     expect(cost).not_to_have_text(before)
     audit(chat)
     chat.page.keyboard.press("Escape")
@@ -58,10 +58,10 @@ def test_tools_are_switched_and_calls_denied_allowed_and_stopped(server, backend
     audit(chat)
 
     open_tools(chat)
-    expect(chat.field("s_crash")).not_to_be_checked()
+    expect(chat.field("crash")).not_to_be_checked()
     chat.button("Ask again").click()
     expect(chat.button("Ask again")).to_have_count(0)
     with chat.saving():
         chat.field("s").uncheck()
-    expect(chat.field("s_echo")).to_be_disabled()
+    expect(chat.field("echo")).to_be_disabled()
     assert server.client.chats()[0]["memory"]["server_tools"] == "!s_crash"
