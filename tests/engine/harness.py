@@ -150,6 +150,7 @@ class ModelledContext:
     max_outputs = 48
     has_short_window = False
     can_abort = True
+    undo_depth = 0
 
     def __init__(self, size, cells, sequences=12, can_shift=True, can_rewind=True, echoes=False):
         self.size, self.cells, self.sequences, self.echoes = size, cells, sequences, echoes

@@ -17,8 +17,7 @@ from tests.support.tiny_models import EOS
 from tiller.engine import Engine
 from tiller.engine.costs import DecodeCosts
 from tiller.engine.drafts.drafter import ModelDrafter
-from tiller.engine.drafts.loading import LoadedDraft
-from tiller.engine.drafts.reader import DraftReader
+from tiller.engine.drafts.reader import DraftReader, LoadedDraft
 from tiller.engine.options import DraftOptions, EngineOptions
 from tiller.llama import ContextOptions, ModelOptions
 

@@ -34,8 +34,8 @@ def write_tiny_model(
     experts: int = 0,
 ) -> Path:
     """Write a small model: "llama", "gpt2", "mamba" (recurrent), "lfm2" (hybrid), "gemma3"
-    (sliding window), "qwen2vl" (M-RoPE) or "phi3" (two sets of RoPE
-    factors, the first for up to 256 tokens).
+    (sliding window), "qwen35" (hybrid; three layers, with a prediction head), "qwen2vl" (M-RoPE)
+    or "phi3" (two sets of RoPE factors, the first for up to 256 tokens).
 
     All have a SentencePiece vocabulary like Llama 2's in small: it adds BOS and a leading space,
     and falls back to bytes. Greedy text is printable ASCII and does not end by itself; use
@@ -79,6 +79,8 @@ def write_tiny_model(
         writer.add_shortconv_l_cache(3)
         writer.add_head_count_kv([HEADS * (layer % 2) for layer in range(layers)])
         shapes["token_embd_norm.weight"] = shapes.pop("output_norm.weight")
+    elif architecture == "qwen35":
+        _add_qwen35_keys(writer)
     elif architecture == "qwen2vl":
         writer.add_rope_dimension_sections([2, 3, 3, 0])
     elif architecture == "phi3":
@@ -91,6 +93,8 @@ def write_tiny_model(
         writer.add_expert_used_count(2)
     for layer in range(layers):
         parts = _CONVOLUTION if architecture == "lfm2" and layer % 2 == 0 else _LAYERS[architecture]
+        if architecture == "qwen35" and layer:
+            parts = _GATED_ATTENTION | (_PREDICTION_HEAD if layer == layers - 1 else {})
         parts = _with_experts(parts, experts) if experts else parts
         shapes |= {f"blk.{layer}.{name}": shape for name, shape in parts.items()}
 
@@ -129,6 +133,18 @@ def write_control_vector(path: Path, tensors: dict) -> Path:
     for name, array in tensors.items():
         writer.add_tensor(name, array)
     return _finish(writer, path)
+
+
+def _add_qwen35_keys(writer):
+    """The first layer is recurrent, and the last of three is the prediction head."""
+    writer.add_rope_dimension_sections([2, 3, 3, 0])
+    writer.add_ssm_conv_kernel(4)
+    writer.add_ssm_inner_size(WIDTH)
+    writer.add_ssm_state_size(WIDTH // HEADS)
+    writer.add_ssm_time_step_rank(HEADS)
+    writer.add_ssm_group_count(HEADS)
+    writer.add_full_attention_interval(2)
+    writer.add_nextn_predict_layers(1)
 
 
 def _with_experts(parts, count):
@@ -223,7 +239,40 @@ _CONVOLUTION = {
     "shortconv.in_proj.weight": (3 * WIDTH, WIDTH),
     "shortconv.out_proj.weight": (WIDTH, WIDTH),
 }
+_QWEN35_FFN = {
+    **{
+        name: shape
+        for name, shape in _LLAMA_LAYER.items()
+        if name[:3] == "ffn" and "norm" not in name
+    },
+    "attn_norm.weight": (WIDTH,),
+    "post_attention_norm.weight": (WIDTH,),
+}
+_GATED_ATTENTION = {
+    **_QWEN35_FFN,
+    **{f"attn_{part}.weight": (WIDTH, WIDTH) for part in ("k", "v", "output")},
+    "attn_q.weight": (2 * WIDTH, WIDTH),
+    "attn_q_norm.weight": (WIDTH // HEADS,),
+    "attn_k_norm.weight": (WIDTH // HEADS,),
+}
+_PREDICTION_HEAD = {
+    "nextn.eh_proj.weight": (WIDTH, 2 * WIDTH),
+    "nextn.enorm.weight": (WIDTH,),
+    "nextn.hnorm.weight": (WIDTH,),
+}
 _LAYERS = {
+    "qwen35": {
+        **_QWEN35_FFN,
+        "attn_qkv.weight": (3 * WIDTH, WIDTH),
+        "attn_gate.weight": (WIDTH, WIDTH),
+        "ssm_conv1d.weight": (3 * WIDTH, 4),
+        "ssm_dt.bias": (HEADS,),
+        "ssm_a": (HEADS,),
+        "ssm_beta.weight": (HEADS, WIDTH),
+        "ssm_alpha.weight": (HEADS, WIDTH),
+        "ssm_norm.weight": (WIDTH // HEADS,),
+        "ssm_out.weight": (WIDTH, WIDTH),
+    },
     "llama": _LLAMA_LAYER,
     "qwen2vl": _LLAMA_LAYER,
     "lfm2": {

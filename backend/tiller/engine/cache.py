@@ -164,6 +164,14 @@ class KvCache:
         else:
             self.clear(sequence)
 
+    def undo_draft(self, sequence: CachedSequence, length: int) -> None:
+        """As `truncate`, right after a batch with a draft, which a recurrent model may undo."""
+        is_within = 0 < len(sequence) - length <= self._context.undo_depth
+        if is_within and length and self._context.undo(sequence.id, length):
+            self._remove_range(sequence, length, len(sequence))
+        else:
+            self.truncate(sequence, length)
+
     def _can_resume_at(self, sequence: CachedSequence, length: int) -> bool:
         context = self._context
         return length == len(sequence) or (

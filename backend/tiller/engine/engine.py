@@ -6,11 +6,11 @@ import threading
 from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future
+from contextlib import closing
 from typing import Any, TypeVar
 
 from tiller.engine.drafts.drafter import ModelDrafter
-from tiller.engine.drafts.loading import load_draft
-from tiller.engine.drafts.reader import DraftReader
+from tiller.engine.drafts.loading import open_reader
 from tiller.engine.generation import Generation
 from tiller.engine.job import Job, Submission
 from tiller.engine.job_factory import JobFactory
@@ -55,13 +55,15 @@ class Engine(ModelThread):
         self.n_parallel = options.n_parallel
         path, bounds = options.projector, options.image_token_range
         self.projector = Projector(path, model, options.context, bounds) if path else None
-        self._draft_reader = None
-        if plan.draft:
-            self._draft_reader = DraftReader(load_draft(model, options, plan.draft), model.n_vocab)
-        context = Context(model, options.context, **plan.layout)
+        context = model.dependents.enter_context(
+            closing(Context(model, options.context, **plan.layout))
+        )
+        self._draft_reader = (
+            open_reader(model, context, options, plan.draft) if plan.draft else None
+        )
         self._context = context
         self.cache_size = context.cells
-        self.speculates = options.speculate and context.can_rewind
+        self.speculates = options.speculate and (context.can_rewind or context.undo_depth > 0)
         self._job_factory = JobFactory(
             self.vocabulary,
             self.n_ctx,
@@ -72,6 +74,7 @@ class Engine(ModelThread):
             has_checkpoints=context.needs_checkpoints and options.checkpoints > 0,
             adapters=model.adapters,
             draft_limit=options.draft_limit,
+            can_undo=context.undo_depth > 0,
         )
         caching = options.prompt_cache
         spare_ram = min(caching.default_ram, plan.checkpoints.total_bytes)

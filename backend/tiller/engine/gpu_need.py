@@ -40,7 +40,7 @@ def gpu_need(options: EngineOptions, use: Mapping[str, int]) -> GpuNeed:
     """`use` is the estimate for each device, before any fitting."""
     placement, fitted = options.model.placement, is_fitted(options)
     devices = chosen_devices(placement)
-    if options.draft:
+    if options.draft and options.draft.model:
         devices += [d for d in chosen_devices(options.draft.model.placement) if d not in devices]
     wanted = {device.name: use.get(device.name, 0) for device in devices}
     if placement.split_mode == "tensor":

@@ -47,6 +47,8 @@ class JobFactory:
     has_checkpoints: bool = False
     adapters: Adapters | None = None
     draft_limit: int = EngineOptions.draft_limit
+    can_undo: bool = False
+    """Whether a model that cannot rewind can still take back a draft."""
 
     def resolve(self, settings: GenerationSettings) -> GenerationSettings:
         """The settings with token ids in place of texts. Ids outside the vocabulary are dropped."""
@@ -139,7 +141,7 @@ class JobFactory:
 
     def uses_speculation(self, settings: GenerationSettings) -> bool:
         """Draft length depends on timing, so `cache_prompt: false` (repeatable) disables it."""
-        return self.speculates and self.can_rewind and settings.cache_prompt
+        return self.speculates and (self.can_rewind or self.can_undo) and settings.cache_prompt
 
     def cells_for(self, branches: list[Branch]) -> int:
         """The KV cells that the branches need. They share prefixes, but never their last token."""

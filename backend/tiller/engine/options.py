@@ -33,7 +33,8 @@ class PromptCacheOptions:
 class DraftOptions:
     """A small model that drafts tokens for the main one."""
 
-    model: ModelOptions
+    model: ModelOptions | None
+    """None is the main model's own prediction head, which `ModelOptions.head` loads."""
     context: ContextOptions = field(default_factory=ContextOptions)
     n_ctx: int = 4096
     """The most tokens of a request that it sees. Of more, it sees the latest."""

@@ -146,7 +146,8 @@ class BatchPlanner:
         )
 
     def _add_draft_tokens(self, plan: list[JobBatch], free_cells: int) -> None:
-        limits = {work.job: self._room_for_draft(work.job) for work in plan}
+        longest = self._longest_draft(plan)
+        limits = {work.job: min(longest, self._room_for_draft(work.job)) for work in plan}
         drafts = {
             job: job.decoder.draft_tokens(min(limit, self._draft_limit))
             for job, limit in limits.items()
@@ -165,6 +166,15 @@ class BatchPlanner:
             for entry in work.entries:
                 entry.tokens += work.draft
                 entry.outputs += length
+
+    def _longest_draft(self, plan: list[JobBatch]) -> int:
+        context = self._context
+        if context.can_rewind:
+            return context.max_outputs
+        # A later ubatch moves the recurrent states of an earlier one without what undoes them, and
+        # only sequences with equally many tokens share a ubatch.
+        fitting = context.ubatch_size // plan[0].rows - 1
+        return max(0, min(context.undo_depth, fitting)) if len(plan) == 1 else 0
 
     def _room_for_draft(self, job: Job) -> int:
         room = self._n_ctx - max(len(branch.tokens) for branch in job.branches)

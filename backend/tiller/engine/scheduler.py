@@ -290,6 +290,8 @@ class Scheduler:
             return
         seconds = time.perf_counter() - started
         self._planner.record(plan, seconds)
+        if self._drafter:
+            self._drafter.reader.observe(batch, self.running)
         self.counters.decodes += 1
         self.counters.decode_seconds += seconds
         self.counters.busy_slots += len(self.running)
@@ -369,7 +371,8 @@ class Scheduler:
                 break
             job.count(draft_n_accepted=1)
         for branch, length in zip(job.branches, unchanged, strict=True):
-            self.cache.truncate(branch.sequence, min(length, len(branch.tokens) - 1))
+            roll_back = self.cache.undo_draft if draft else self.cache.truncate
+            roll_back(branch.sequence, min(length, len(branch.tokens) - 1))
         return step.stop_reason
 
     def _commit(self, job: Job, outputs: list[OutputToken]) -> None:

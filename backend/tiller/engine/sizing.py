@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TypedDict
 
 from tiller.engine.checkpoints import CheckpointBudget
-from tiller.engine.drafts.loading import draft_memory, fit_draft
+from tiller.engine.drafts.loading import draft_memory, fit_draft, undo_depth
 from tiller.engine.fitting import (
     device_use,
     fit_model,
@@ -46,6 +46,7 @@ class CacheLayout(TypedDict):
     cells: int
     sequences: int
     outputs: int
+    undo_depth: int
 
 
 def cache_layout(model: Model, options: EngineOptions, n_ctx: int) -> CacheLayout:
@@ -58,7 +59,12 @@ def cache_layout(model: Model, options: EngineOptions, n_ctx: int) -> CacheLayou
         sequences = fewest
     elif 0 < window * fewest < cells:
         sequences = min(sequences, max(fewest, int(cells * _SHARE_FOR_WINDOWS) // window))
-    return CacheLayout(cells=cells, sequences=sequences, outputs=sequences + _SPARE_OUTPUTS)
+    return CacheLayout(
+        cells=cells,
+        sequences=sequences,
+        outputs=sequences + _SPARE_OUTPUTS,
+        undo_depth=undo_depth(model, options),
+    )
 
 
 @dataclass(frozen=True)
@@ -124,9 +130,8 @@ def estimate(probe: Model, options: EngineOptions, n_ctx: int) -> dict[str, Memo
     device = probe.projector_device.name if probe.projector_device else HOST
     size = sum(path.stat().st_size for path in files if path.exists())
     use[device] = use.get(device, MemoryUse()) + MemoryUse(weights=size)
-    if options.draft:
-        for device, drafting in draft_memory(options, options.draft).items():
-            use[device] = use.get(device, MemoryUse()) + drafting
+    for device, drafting in draft_memory(probe, options).items():
+        use[device] = use.get(device, MemoryUse()) + drafting
     return use
 
 

@@ -20,6 +20,7 @@ from tiller.llama.options import ContextOptions
 from tiller.llama.patches import Positions, Tile
 
 Logits = NDArray[np.float32]
+HiddenState = NDArray[np.float32]
 
 _FLASH_ATTENTION = {"auto": -1, "off": 0, "on": 1}
 _LOGIT_BYTES = 4
@@ -36,6 +37,8 @@ class Batch:
     """The indices of the tokens whose logits are wanted."""
     abort: AbortFlag | None = None
     """If this is set during the decode, that ends with `DecodeAborted`."""
+    states: list[HiddenState] = field(default_factory=list)
+    """For a prediction head, each token's input state."""
 
     def add(self, sequence: int, start: int, tokens: list[int], outputs: int) -> slice:
         """Append tokens, the last `outputs` with logits. Returns their slice of the result."""
@@ -94,6 +97,7 @@ class Context:
         cells: int,
         sequences: int,
         outputs: int,
+        undo_depth: int = 0,
     ) -> None:
         params = context_params(options)
         model.rope.apply(params)
@@ -109,6 +113,9 @@ class Context:
         params.swa_full = not self.has_short_window
         # llama.cpp caps the batch at the cache size, and then asserts that the outputs fit it.
         params.n_ctx = max(cells, params.n_outputs_max)
+        params.n_rs_seq = min(undo_depth, params.n_ubatch - 1)
+        self.can_rewind = not model.is_recurrent
+        self._configure(params)
         self._handle: Any = checked(
             lib.llama_init_from_model(model.handle, params),
             f"llama.cpp cannot make a cache of {cells} tokens with these options",
@@ -128,7 +135,8 @@ class Context:
         self.batch_size: int = lib.llama_n_batch(self._handle)
         self.ubatch_size: int = lib.llama_n_ubatch(self._handle)
         self.max_outputs: int = min(params.n_outputs_max, self.batch_size)
-        self.can_rewind = not model.is_recurrent
+        self.undo_depth: int = lib.llama_n_rs_seq(self._handle)
+        """How many of a batch's last tokens a recurrent model can take back, right after it."""
         self.needs_checkpoints = model.is_recurrent or self.has_short_window
         """Whether rolling a sequence back may need a state from `save`."""
         # llama.cpp also reports GPT-2 as shiftable, though its positions are baked into its cache.
@@ -141,10 +149,28 @@ class Context:
         """Whether every token keeps a cell of its own, so that any range can be exported."""
         self._has_workers = model.has_workers
         self._has_pending_shift = False
+        self._undone: set[int] = set()
         self._window = model.sliding_window
         self._positions = Positions()
         self._vocabulary_size = model.n_vocab
         self._batch = lib.llama_batch_init(self.batch_size, 0, 1)
+        self.state_size: int = lib.llama_model_n_embd_out(model.handle)
+
+    def _configure(self, params: Any) -> None:
+        """A subclass's changes to llama.cpp's parameters."""
+
+    def keep_hidden_states(self) -> None:
+        """From now on a decode leaves the state that a prediction head reads, for each token."""
+        lib.llama_set_embeddings_nextn(self._handle, True, False)
+
+    def hidden_states(self, count: int) -> NDArray[np.float32]:
+        """The states of the last batch's `count` tokens, as a view that lasts until the next."""
+        return self._states(lib.llama_get_embeddings_nextn(self._handle), count)
+
+    def _states(self, pointer: Any, count: int) -> NDArray[np.float32]:
+        if not pointer:
+            raise failure("llama.cpp has no hidden states for the prediction head")
+        return np.ctypeslib.as_array(pointer, (count, self.state_size))
 
     @property
     def can_abort(self) -> bool:
@@ -177,13 +203,17 @@ class Context:
             positions = list(map(self._positions.of, batch.sequences, positions))
         rows = list(zip(batch.tokens, positions, batch.sequences, strict=True))
         with batch.abort.watched_by(self._handle) if batch.abort else nullcontext():
-            decode_rows(self._handle, self._batch, rows, batch.outputs)
+            self._evaluate(batch, rows)
             lib.llama_synchronize(self._handle)
         self._has_pending_shift = False
+        self._undone.difference_update(batch.sequences)
         if not batch.outputs:
             return []
         shape = (len(batch.outputs), self._vocabulary_size)
         return list(np.ctypeslib.as_array(lib.llama_get_logits(self._handle), shape))
+
+    def _evaluate(self, batch: Batch, rows: list[tuple[int, int, int]]) -> None:
+        decode_rows(self._handle, self._batch, rows, batch.outputs)
 
     def decode_tile(self, sequence: int, start: int, tile: Tile) -> None:
         """Evaluate an image tile, encoding it if needed. Invalidates the last `decode`'s logits."""
@@ -193,6 +223,9 @@ class Context:
 
     def copy(self, source: int, target: int) -> None:
         """Make the empty sequence `target` share every cell of `source`."""
+        if source in self._undone:
+            # llama.cpp only notes an undo until the sequence's next decode, and a copy loses it.
+            self.restore(source, self.save(source))
         lib.llama_memory_seq_cp(self._memory, source, target, -1, -1)
         self._positions.copy(source, target)
 
@@ -211,6 +244,7 @@ class Context:
         """Restore a state from `save` into unshared cells. Then `truncate` to its length."""
         flags = 0 if whole else _PARTIAL
         self._transfer(lib.llama_state_seq_set_data_ext, sequence, state, flags, "restore")
+        self._undone.discard(sequence)
 
     def _transfer(
         self, function: Any, sequence: int, state: bytearray, flags: int, verb: str
@@ -230,7 +264,15 @@ class Context:
         """Keep the first `length` tokens. Returns False if the model cannot; 0 always works."""
         position = self._positions.of(sequence, length)
         self._positions.truncate(sequence, length)
+        if not length:
+            self._undone.discard(sequence)
         return bool(lib.llama_memory_seq_rm(self._memory, sequence, position, -1))
+
+    def undo(self, sequence: int, length: int) -> bool:
+        """As `truncate`, for a recurrent model, within `undo_depth` of a batch of one ubatch."""
+        if is_done := self.truncate(sequence, length):
+            self._undone.add(sequence)
+        return is_done
 
     def shift(self, sequence: int, start: int, count: int) -> None:
         """Remove `count` tokens at `start`. Later cells move down for all that share them."""

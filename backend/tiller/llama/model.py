@@ -49,6 +49,13 @@ def _check_overrides(keys: Iterable[str], log: list[str]) -> None:
             logger.warning("--override-kv %s has no effect: this model reads no such key.", key)
 
 
+def _has_loaded_head(log: list[str]) -> bool:
+    """The metadata also announces heads that the file lacks, or that llama.cpp skips."""
+    lines = [line for line in log if ".nextn.eh_proj.weight" in line]
+    is_loaded = any("loading tensor" in line for line in lines)
+    return is_loaded and not any("unused tensor" in line for line in lines)
+
+
 class Model:
     def __init__(
         self,
@@ -67,6 +74,7 @@ class Model:
         self.projector_device = projector_device(options.placement)
         params.load_mode = _LOAD_MODES[options.load_mode if weights else "none"]
         params.no_alloc = not weights
+        params.load_mtp = options.head
         params.kv_overrides = _override_list({**self._overrides, **(overrides or {})})
         self.rope = options.rope
         self.path = options.path
@@ -78,6 +86,8 @@ class Model:
         self.handle: Any = checked(handle, f"llama.cpp cannot load {options.path}")
         self.devices = devices_of_model(handle)
         self.layer_counts = LayerCounts.from_log(log, self.devices)
+        self.has_head = options.head and _has_loaded_head(log)
+        """Whether it has a head for multi-token prediction that llama.cpp can run."""
         self.n_layers: int = lib.llama_model_n_layer(handle)
         self.n_embd: int = lib.llama_model_n_embd(handle)
         try:

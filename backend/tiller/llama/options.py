@@ -47,6 +47,8 @@ class ModelOptions:
     """The first and last layer that control vectors apply to. 0 or less leaves that end open."""
     kernels: bool = True
     """Use Tiller's CPU kernels. This holds for the whole process, from this model on."""
+    head: bool = False
+    """Load the head for multi-token prediction, if the file has one."""
     rope: RopeOptions = RopeOptions()  # noqa: RUF009
     metadata: tuple[tuple[str, MetadataValue], ...] = ()
     """Keys and values that replace those of the file."""

@@ -13,7 +13,7 @@ from tiller.cli.cache_flags import CACHE_FLAGS, prompt_cache_options
 from tiller.cli.device_flags import DEVICE_FLAGS, fit_options, placement
 from tiller.cli.metadata_flags import METADATA_FLAGS, metadata_overrides, rope_options
 from tiller.cli.parsing import Flag, Flags, OnOffAuto, as_cli_error, exclusive_values, user_path
-from tiller.cli.speculation_flags import SPECULATION_FLAGS, draft_options, speculates
+from tiller.cli.speculation_flags import SPECULATION_FLAGS, draft_options, speculates, uses_head
 from tiller.engine import EngineOptions
 from tiller.llama import ContextOptions, ModelOptions
 from tiller.llama.embeddings import Pooling
@@ -248,6 +248,7 @@ def engine_options(flags: Flags) -> EngineOptions:
             vectors,
             flags["control_vector_layer_range"] or ModelOptions.control_vector_layers,
             kernels=flags["kernels"],
+            head=uses_head(flags),
             rope=rope_options(flags),
             metadata=metadata_overrides(flags),
         ),

@@ -20,6 +20,7 @@ from tiller.weights.hub import fetch_model
 logger = logging.getLogger(__name__)
 
 _WITH_MODEL = {"draft-simple", "draft"}
+_WITH_HEAD = {"draft-mtp", "mtp"}
 
 _flag = partial(Flag, "Speculative decoding")
 _threads = partial(_flag, default=-1, type=click.IntRange(-1, 2**31 - 1), metavar="N")
@@ -43,7 +44,7 @@ SPECULATION_FLAGS = [
     _flag(
         "--spec-type",
         "none is --no-speculation. With other types Tiller's n-gram drafts are on, and the "
-        "draft model needs draft-simple among them.",
+        "draft model needs draft-simple among them. draft-mtp uses the model's own head.",
         type=_types,
         multiple=True,
         metavar="TYPE,...",
@@ -107,16 +108,24 @@ def draft_path(flags: Flags) -> Path | None:
     return check_gguf(path) if path else fetch_model(repo, offline=flags["offline"])
 
 
+def uses_head(flags: Flags) -> bool:
+    """Whether the model's own prediction head is to draft. A draft model goes before it."""
+    types = set(comma_list(flags["spec_type"]))
+    has_model = (flags["spec_draft_model"] or flags["spec_draft_hf"]) and not _why_no_draft(flags)
+    generates = not (flags["embeddings"] or flags["reranking"])
+    return bool(types & _WITH_HEAD) and speculates(flags) and generates and not has_model
+
+
 def log_unused_drafts(flags: Flags) -> None:
     types = comma_list(flags["spec_type"])
     has_model = flags["spec_draft_model"] or flags["spec_draft_hf"]
     for name in types:
         if name in _WITH_MODEL and not has_model:
             logger.warning("--spec-type %s has no effect: it needs --model-draft.", name)
-        elif not (name in _WITH_MODEL or name.startswith(("none", "ngram-"))):
+        elif not (name in _WITH_MODEL | _WITH_HEAD or name.startswith(("none", "ngram-"))):
             logger.warning(
-                "--spec-type %s has no effect: Tiller drafts with whole models and from "
-                "repeated text, and not with prediction heads.",
+                "--spec-type %s has no effect: Tiller drafts with whole models, with a "
+                "model's own prediction head and from repeated text.",
                 name,
             )
     if has_model and (reason := _why_no_draft(flags)):
@@ -138,11 +147,14 @@ def draft_options(
     flags: Flags, model: ModelOptions, context: ContextOptions
 ) -> DraftOptions | None:
     """What no flag of the draft model sets is as for the main `model` and its `context`."""
-    if not (path := draft_path(flags)):
+    path = draft_path(flags)
+    if not (path or model.head):
         return None
     own_threads = max(0, flags["threads_draft"])
     return DraftOptions(
-        ModelOptions(path, draft_placement(flags), model.load_mode, kernels=model.kernels),
+        ModelOptions(path, draft_placement(flags), model.load_mode, kernels=model.kernels)
+        if path
+        else None,
         replace(
             context,
             threads=own_threads or context.threads,

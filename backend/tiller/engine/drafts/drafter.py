@@ -123,14 +123,14 @@ class ModelDrafter:
         if reply.credit:
             credit.earn(max(0, written - reply.written))
         reply.written = written
-        if credit.steps <= 0 or not (context := self.reader.visible(job.branches[0].tokens)):
+        if credit.steps <= 0 or not (context := self.reader.visible(job)):
             return None
         unread = self.reader.align(job, context)
         if credit.steps < (self.reader.seconds(unread) - self.reader.seconds(1)) / step:
             return None
         reply.credit = credit
         limit = min(limit, self.reader.window - len(context))
-        trusted = _trusted(ngram[:limit])
+        trusted = _trusted(ngram[:limit]) if self.reader.reads_any_tokens else []
         if not all(self.reader.knows(token) for token, _ in trusted):
             trusted = []
         return _Attempt(job, reply, credit, context, limit, trusted)

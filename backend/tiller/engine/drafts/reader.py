@@ -2,17 +2,18 @@
 
 import time
 from collections import deque
+from dataclasses import dataclass
 from statistics import median
 
 import numpy as np
 
 from tiller.engine.cache import CachedSequence, KvCache
 from tiller.engine.checkpoints import CheckpointBudget
-from tiller.engine.drafts.loading import LoadedDraft
 from tiller.engine.job import Job
 from tiller.engine.job_factory import cut_prompt
 from tiller.engine.prefixes import common_length
-from tiller.llama import Batch, Logits
+from tiller.llama import Batch, Context, Logits
+from tiller.llama.context import HiddenState
 
 # Attention leans on a text's first tokens, so they stay when the window moves on.
 _KEPT_START = 4
@@ -22,8 +23,19 @@ _TIMES_KEPT = 9
 _CHUNK_SECONDS = 0.15
 
 
+@dataclass(frozen=True)
+class LoadedDraft:
+    context: Context
+    window: int
+    """The most tokens of a request that the draft model sees."""
+    n_vocab: int
+
+
 class DraftReader:
     """A job has one sequence here, for its main branch. It lags behind until it is needed."""
+
+    reads_any_tokens = True
+    """Whether it can go on from draft tokens that are not its own."""
 
     def __init__(self, draft: LoadedDraft, n_vocab: int) -> None:
         """`n_vocab` is the main model's."""
@@ -39,14 +51,21 @@ class DraftReader:
         """Take the first times. The first decode is left out, since it waits for the disk."""
         context = self._draft.context
         for size in (1, *[1, _TIMED_CHUNK] * 3):
-            batch = Batch()
-            batch.add(0, 0, [0] * size, outputs=int(size == 1))
+            batch = self._blank_batch(size)
             started = time.perf_counter()
             context.decode(batch)
             times = self._step_times if size == 1 else self._token_times
             times.append((time.perf_counter() - started) / size)
             context.truncate(0, 0)
         self._step_times.popleft()
+
+    def _blank_batch(self, size: int) -> Batch:
+        batch = Batch()
+        batch.add(0, 0, [0] * size, outputs=int(size == 1))
+        return batch
+
+    def observe(self, batch: Batch, jobs: list[Job]) -> None:
+        """Called after each batch of the main model."""
 
     def seconds(self, unread: int) -> float:
         """The time that it takes to read so many tokens and draft one."""
@@ -60,9 +79,9 @@ class DraftReader:
         size = max(_TIMED_CHUNK, int(_CHUNK_SECONDS / median(self._token_times)))
         return min(size, self._draft.context.batch_size)
 
-    def visible(self, tokens: list[int]) -> list[int]:
-        """What the draft model sees of a branch: its end, without pictures and unknown tokens."""
-        tokens = cut_prompt(tokens, _KEPT_START, self.window)
+    def visible(self, job: Job) -> list[int]:
+        """What the draft model sees of a job: its end, without pictures and unknown tokens."""
+        tokens = cut_prompt(job.branches[0].tokens, _KEPT_START, self.window)
         is_plain = self.knows(min(tokens)) and self.knows(max(tokens))
         return tokens if is_plain else list(filter(self.knows, tokens))
 
@@ -106,6 +125,7 @@ class DraftReader:
         for job, new in tokens.items():
             sequence = self._sequences[job]
             batch.add(sequence.id, len(sequence), new, outputs)
+            batch.states += self._input_states(job, len(sequence), len(new))
             self._cache.extend(sequence, new)
         try:
             return self._draft.context.decode(batch)
@@ -113,6 +133,9 @@ class DraftReader:
             for job in tokens:
                 self._cache.clear(self._sequences[job])
             raise
+
+    def _input_states(self, job: Job, start: int, count: int) -> list[HiddenState]:
+        return []
 
     def release(self, job: Job) -> None:
         if (sequence := self._sequences.pop(job, None)) is not None:
