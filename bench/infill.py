@@ -12,6 +12,7 @@ import argparse
 import inspect
 import random
 import statistics
+import sys
 import tempfile
 import textwrap
 import time
@@ -87,6 +88,7 @@ def keystrokes(options: argparse.Namespace) -> None:
         for edit, requests in edits(options.rounds):
             for name, peer in peers:
                 results[edit, name].append(first_token(peer, requests))
+                print(edit, name, results[edit, name][-1], file=sys.stderr)
             peers.reverse()
     for (edit, name), rows in sorted(results.items()):
         seconds, cpu, read = zip(*rows, strict=True)
