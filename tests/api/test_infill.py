@@ -166,7 +166,7 @@ def test_an_editor_behind_the_router(rope_model):
     flags = ["--cache-reuse", 32, "--metrics", "-np", 1, "--banned-strings", "pirate"]
     flags += ["-sys", "Be kind.", "--cfg-negative-prompt", "Be rude.", "--sleep-idle-seconds", 600]
     lines = [f"line_{number} = {number}\n" for number in range(40)]
-    with Server("backend", "-m", rope_model, *flags) as server:
+    with Server("backend", "-m", rope_model, *flags, fork_models=True) as server:
         endless = {"n_predict": -1, "ignore_eos": True, "context_shift": True}
         with unread_request(server, CURSOR | endless, "/infill"):
             wait_until(lambda: metric(server, "requests_processing"), "the request runs")
