@@ -15,9 +15,9 @@ from tests.api.helpers import (
 )
 from tests.support.scripted import write_scripted_model
 from tests.support.servers import Server, wait_until
-from tests.support.tiny_models import write_tiny_model
+from tests.support.tiny_models import FIM_TOKENS, write_tiny_model
 
-PRE, SUF, MID = FIM = ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>")
+PRE, SUF, MID = FIM_TOKENS
 REPO, FILE = "<|repo_name|>", "<|file_sep|>"
 CURSOR = {"input_prefix": "above\n", "prompt": "typed", "input_suffix": "\nbelow"}
 EXTRA = [{"filename": "a.py", "text": "first", "time": [1, 2]}, {"text": "second"}]
@@ -28,14 +28,14 @@ CODE = ["now", "()", "\n  ", "  ", "go", "\n    on\n  ", "out", "\n"]
 def coder(tmp_path_factory):
     """Writes CODE, and reads a token for each byte."""
     path = tmp_path_factory.mktemp("coder") / "coder.gguf"
-    write_scripted_model(path, CODE, marks=(*FIM, REPO, FILE))
+    write_scripted_model(path, CODE, marks=(*FIM_TOKENS, REPO, FILE))
     with Server("backend", "-m", path, "-c", 256, "-b", 64, "--temp", 0) as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def rope_model(tmp_path_factory):
-    return write_tiny_model(tmp_path_factory.mktemp("rope") / "rope.gguf", marks=FIM)
+    return write_tiny_model(tmp_path_factory.mktemp("rope") / "rope.gguf", marks=FIM_TOKENS)
 
 
 def infill(server, **fields):

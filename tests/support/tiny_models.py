@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 
 UNKNOWN, BOS, EOS = 0, 1, 2
+FIM_TOKENS = ("<|fim_prefix|>", "<|fim_suffix|>", "<|fim_middle|>")
 CHATML = (
     "{{ bos_token }}{% for message in messages %}"
     "{{ '<|im_start|>' + message['role'] + '\\n' + message['content'] + '<|im_end|>\\n' }}"
