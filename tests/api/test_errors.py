@@ -103,7 +103,8 @@ def test_generated_requests_never_fail_the_server(
         "backend", "-m", tiny_model_path, "--slot-save-path", tmp_path
     )
     coder = write_tiny_model(tmp_path / "coder.gguf", context_length=512, marks=FIM_TOKENS)
-    servers["/infill"] = servers["/v1/completions"] = start_tiller("backend", "-m", coder)
+    infilling = ["/infill", "/v1/completions", "/api/generate"]
+    servers |= dict.fromkeys(infilling, start_tiller("backend", "-m", coder))
     checks = [not_a_server_error, status_code_conformance, content_type_conformance]
     description = schemathesis.openapi.from_url(f"{api.url}/openapi.json")
     for found in description.get_all_operations():
