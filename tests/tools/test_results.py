@@ -2,12 +2,11 @@
 
 import base64
 import io
-import json
 from contextlib import closing
 
 from PIL import Image
 
-from tests.support.scripted import write_scripted_model
+from tests.support.scripted import END, write_scripted_model
 from tests.support.servers import wait_until
 from tests.support.tiny_projectors import MARKS, write_tiny_projector
 from tests.tools.support import ToolChat
@@ -100,32 +99,28 @@ def test_a_turn_that_outgrows_the_context_says_so_and_keeps_the_result(chat):
     assert reply["status"] == "failed" and "is too long" in reply["details"]["error"]
 
 
-def test_the_real_backend_calls_and_steering_and_rules_leave_the_call_alone(
-    tmp_path, stand_in, start_tiller
-):
-    pieces = [
-        "<tool_",
-        'call>{"name": "s_echo", ',
-        '"arguments": {"text": "Noon"}}',
-        "</tool_call>",
-    ]
-    model = write_scripted_model(tmp_path / "caller.gguf", pieces)
-    server = start_tiller(
-        "serve", "-m", model, "--temp", 0, "--mcp-servers-json", stand_in.declaration()
+def test_steering_and_rules_act_on_the_answer_and_not_on_the_call(tmp_path, stand_in, start_tiller):
+    call = ["<tool_call>", '{"name": "s_change", "arguments": {"to": "Noon"}}', "</tool_call>"]
+    # The model calls, and answers once it has read the result.
+    template = (
+        "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>{% endfor %}"
+        "<|im_start|>assistant\n{% if 'changed' in messages | join %}<|read|>{% endif %}"
     )
-    with ChatClient(server.url) as client:
-        steering = {
-            "banned_strings": "Noon",
-            "max_words": 1,
-            "cfg_negative_prompt": "No",
-            "cfg_scale": 2,
-        }
-        address = client.begin(server_tools="s", **steering)
+    model = write_scripted_model(
+        tmp_path / "caller.gguf",
+        [*call, "<|eot|>", "<|read|>", "High", " tide."],
+        chat_template=template,
+        ends=[END, "<|eot|>"],
+    )
+    flags = ["-m", model, "--temp", 0, "--mcp-servers-json", stand_in.declaration()]
+    steering = {"banned_strings": "Noon", "ends_with": "Arr!", "cfg_negative_prompt": "No"}
+    with ChatClient(start_tiller("serve", *flags).url) as client:
+        address = client.begin(server_tools="s", cfg_scale=2, **steering)
         reply = client.settled(address)[-1]
         client.act(f"{address}/messages/{reply['id']}/calls?answer=once", call=0).raise_for_status()
         wait_until(lambda: len(client.chat(address)["messages"]) == 4, "the model is asked again")
-        again = client.settled(address)[-1]
-    assert stand_in.calls == [("echo", {"text": "Noon"})]
-    assert len(again["details"]["context"]) == 2
-    assert again["details"]["settings"] == reply["details"]["settings"]
-    assert json.loads(again["parts"][-1]["arguments"]) == {"text": "Noon"}
+        answer = client.settled(address)[-1]
+    assert stand_in.calls == [("change", {"to": "Noon"})]
+    assert "Arr!" not in reply["content"]
+    assert answer["content"].startswith("High tide.") and answer["content"].endswith("Arr!")
+    assert answer["details"]["guided_n"] > 0

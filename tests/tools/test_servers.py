@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 import psutil
 import pytest
 from mcp.server.mcpserver import Context, MCPServer
+from starlette.responses import Response
 
 from tests.support.asgi import Served
 from tests.support.servers import free_port, wait_until
@@ -137,3 +138,16 @@ def test_the_sdks_server_over_http(start_chat, backend, monkeypatch, json_respon
     with closing(Served(sdk_app(), served.port)):
         chat.send()
         assert chat.run("s_berth", {"ship": "Gull"}) == "Gull for Bearer k"
+
+
+def test_a_gateways_timeout_leaves_the_outcome_unknown(start_chat, backend):
+    app = sdk_app()
+
+    async def gateway(scope, receive, send):
+        is_call = (b"mcp-method", b"tools/call") in scope.get("headers", ())
+        await (Response(status_code=504) if is_call else app)(scope, receive, send)
+
+    with closing(Served(gateway)) as served:
+        client = start_chat(mcp_servers=declared(url=f"{served.url}/mcp")).client
+        text = ToolChat(client, backend).run("s_berth", {"ship": "Tern"})
+    assert text.startswith("The outcome is unknown: the server s answered with status 504.")

@@ -27,6 +27,8 @@ MAX_SERVER_BYTES = 16 * MIB
 MAX_SERVER_MESSAGES = 10_000
 
 _TOO_LARGE = f"sent more than {MAX_SERVER_BYTES // MIB} MiB"
+# The SDK would report these as a plain error, though a gateway may have passed the call on.
+_FATAL_STATUSES = (401, 403, 502, 503, 504)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 # Ends the session. The text completes a sentence: "The server ...".
@@ -130,8 +132,8 @@ async def http_transport(config: ServerConfig, end: End) -> AsyncIterator[Any]:
     meter = _Meter(end)
 
     async def on_response(response: httpx2.Response) -> None:
-        if response.status_code in (401, 403) and response.request.method == "POST":
-            end(f"refused Tiller with status {response.status_code}")
+        if response.status_code in _FATAL_STATUSES and response.request.method == "POST":
+            end(f"answered with status {response.status_code}")
         if response.headers.get("content-encoding", "identity") != "identity":
             end("sent a compressed answer, whose size cannot be known")
             raise httpx2.ReadError("The answer is compressed.")
