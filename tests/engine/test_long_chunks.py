@@ -75,6 +75,8 @@ def test_a_short_request_overtakes_a_long_prompt_which_is_unharmed(model):
     short = rig.arrive_during_next_batch(request(tokens(12, 1), n_predict=1))
     rig.step()
     assert len(long.job.branches[0].sequence) == UBATCH
+    rig.step()
+    assert short.job.timings.prompt_n > 0
     while not short.is_over:
         rig.step()
     assert len(long.job.branches[0].sequence) <= UBATCH + 3 * 64

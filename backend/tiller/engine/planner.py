@@ -48,7 +48,7 @@ class BatchPlanner:
         self._n_ctx = n_ctx
         self._draft_limit = draft_limit
         self._costs = DecodeCosts()
-        self.chunks = ChunkSizes()
+        self._chunks = ChunkSizes()
         self._steps = 0
 
     def plan(self, jobs: list[Job], free_cells: int) -> list[JobBatch]:
@@ -60,7 +60,7 @@ class BatchPlanner:
         if _is_repeatable(jobs):
             size = self._context.ubatch_size
         else:
-            size = self.chunks.beside_streams() if plan else self.chunks.alone(_backlog(jobs))
+            size = self._chunks.beside_streams() if plan else self._chunks.alone(_backlog(jobs))
         return self._add_prefills(plan, jobs, size)
 
     def long_chunk(self, jobs: list[Job]) -> list[JobBatch]:
@@ -72,12 +72,17 @@ class BatchPlanner:
         ubatch = self._context.ubatch_size
         shortest = min(_backlog([job]) for job in jobs)
         if (
-            min(ubatch, shortest) <= self.chunks.alone(_backlog(jobs))
+            min(ubatch, shortest) <= self._chunks.alone(_backlog(jobs))
             or (len(jobs) > 1 and shortest < ubatch)
-            or (self.chunks.is_backing_off and not _is_repeatable(jobs))
+            or (self._chunks.is_backing_off and not _is_repeatable(jobs))
         ):
             return []
         return self._add_prefills([], jobs, ubatch)
+
+    def record_abort(self, seconds: float) -> None:
+        self._chunks.record_abort(seconds)
+        # A short prompt that caused the abort goes first in the next step.
+        self._steps = 0
 
     def _in_reading_order(self, jobs: list[Job]) -> list[Job]:
         """Oldest first; but in every other step, a much shorter prompt goes before the rest."""
@@ -130,7 +135,7 @@ class BatchPlanner:
         if all(w.samples and w.rows == len(w.entries) * (1 + len(w.draft)) for w in plan):
             self._costs.record(rows, seconds)
         else:
-            self.chunks.record(rows, seconds)
+            self._chunks.record(rows, seconds)
 
     def _can_share_later(self, job: Job, branch: Branch, ahead: list[tuple[Job, Branch]]) -> bool:
         """Whether another branch in this batch prefills the same tokens, to be shared later."""

@@ -282,7 +282,7 @@ class Scheduler:
         try:
             logits = self._context.decode(batch)
         except DecodeAborted:
-            self._planner.chunks.record_abort(time.perf_counter() - started)
+            self._planner.record_abort(time.perf_counter() - started)
             self._roll_back(plan)
             return
         except Exception as error:
