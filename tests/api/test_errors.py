@@ -1,3 +1,6 @@
+import json
+from collections import defaultdict
+
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, Phase, given, settings
@@ -91,6 +94,35 @@ def test_the_description_has_every_setting(api, path):
         assert properties[name]["description"] == declaration.help
 
 
+class SharedFields:
+    """Drawing a value costs far more than sending it, and many routes have the same fields.
+
+    An optional field is drawn for its first route alone, and the others borrow those values.
+    """
+
+    def __init__(self, description):
+        """Takes each such field out of the later routes of `description`."""
+        self._bodies, self._lenders, first = defaultdict(list), defaultdict(dict), {}
+        for path, operations in description["paths"].items():
+            content = operations.get("post", {}).get("requestBody", {}).get("content", {})
+            schema = content.get("application/json", {}).get("schema", {})
+            for name, field in list(schema.get("properties", {}).items()):
+                lender = first.setdefault((name, json.dumps(field)), path)
+                if lender != path and name not in schema.get("required", ()):
+                    self._lenders[path][name] = lender
+                    del schema["properties"][name]
+
+    def variants(self, path, body):
+        """The route's nth drawn body, and that with what it borrows from the lenders' nth."""
+        number, borrowed = len(self._bodies[path]), {}
+        self._bodies[path].append(body)
+        for name, lender in self._lenders[path].items():
+            lent = self._bodies[lender] or [{}]
+            if name in (other := lent[number % len(lent)]):
+                borrowed[name] = other[name]
+        return [body, borrowed | body] if borrowed else [body]
+
+
 @pytest.mark.parametrize("mode", schemathesis.GenerationMode)
 def test_generated_requests_never_fail_the_server(
     api, start_tiller, tiny_model_path, tmp_path, mode
@@ -106,8 +138,9 @@ def test_generated_requests_never_fail_the_server(
     infilling = ["/infill", "/v1/completions", "/api/generate"]
     servers |= dict.fromkeys(infilling, start_tiller("backend", "-m", coder))
     checks = [not_a_server_error, status_code_conformance, content_type_conformance]
-    description = schemathesis.openapi.from_url(f"{api.url}/openapi.json")
-    for found in description.get_all_operations():
+    description = api.client.get("/openapi.json").json()
+    shared = SharedFields(description)
+    for found in schemathesis.openapi.from_dict(description).get_all_operations():
         operation = found.ok()
         has_input = operation.method.lower() == "post"
 
@@ -115,9 +148,12 @@ def test_generated_requests_never_fail_the_server(
         @given(operation.as_strategy(mode) if has_input else operation.as_strategy())
         def check(case):
             url = servers.get(case.operation.path, api).url
+            bodies = [case.body]
             if isinstance(case.body, dict):
                 # Valid requests for thousands of tokens prove nothing more, slowly.
-                case.body["n_predict"] = 3
-            case.call_and_validate(url, checks=[*checks, response_schema_conformance])
+                bodies = shared.variants(case.operation.path, case.body | {"n_predict": 3})
+            for body in bodies:
+                case.body = body
+                case.call_and_validate(url, checks=[*checks, response_schema_conformance])
 
         check()

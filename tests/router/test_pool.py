@@ -9,13 +9,14 @@ import pytest
 from tiller.api.errors import ApiError
 from tiller.engine.estimator import Estimate
 from tiller.engine.gpu_need import GpuNeed
-from tiller.router import pool
+from tiller.router import children, pool
 from tiller.router.children import LaunchSpec
 
-READY = [sys.executable, "-Sc", """print('{"url": "ready"}', flush=True); open(0).read()"""]
+# The first line of input has the key, and the second tells the child to end.
+READY = """input(); print('{"url": "ready"}', flush=True); input()"""
 
 
-def run(scenario, monkeypatch, *, max_loaded=0, memory=100, gpus=None):
+def run(scenario, monkeypatch, *, max_loaded=0, memory=100, gpus=None, script=READY):
     monkeypatch.setattr(pool, "private_memory", lambda pid: 0)
 
     async def main():
@@ -23,7 +24,8 @@ def run(scenario, monkeypatch, *, max_loaded=0, memory=100, gpus=None):
             loaded = [child.need.gpus.wanted for child in models.children.values() if child.url]
             return {name: gpus[name] - sum(each.get(name, 0) for each in loaded) for name in names}
 
-        models = pool.Pool(READY, max_loaded, lambda: memory, free_on_gpus)
+        command = [sys.executable, "-Sc", script]
+        models = pool.Pool(command, max_loaded, lambda: memory, free_on_gpus)
         try:
             await asyncio.wait_for(scenario(models), 60)
         finally:
@@ -104,6 +106,16 @@ def test_a_busy_model_cannot_keep_another_waiting_for_ever(monkeypatch):
         assert order == ["b", "a", "c"]
 
     run(scenario, monkeypatch, max_loaded=1)
+
+
+def test_a_model_that_does_not_end_when_told_still_makes_room(monkeypatch):
+    async def scenario(models):
+        await use(models, "a")
+        await use(models, "b")
+        assert [*models.children] == [LaunchSpec(Path("b"))]
+
+    monkeypatch.setattr(children, "_ENDING_SECONDS", 0.1)
+    run(scenario, monkeypatch, max_loaded=1, script=f"{READY}; input()")
 
 
 def test_a_request_that_gives_up_waiting_costs_no_model_its_place(monkeypatch):
