@@ -18,6 +18,8 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("--part", choices=PARTS, default="report")
     parser.add_argument("--size", type=int, default=60)
     parser.add_argument("--skip", type=int, default=0, help="prompts before the sample")
+    parser.add_argument("--only-wished", action="store_true", help="no reply without wishes")
+    parser.add_argument("--turn", type=int, choices=(1, 2), default=1, help="of MT-Bench")
     return parser
 
 
@@ -29,9 +31,10 @@ def sample(arguments: argparse.Namespace) -> list[Json]:
     return half[arguments.skip :][: arguments.size]
 
 
-def mt_bench(data: Path, part: str) -> list[str]:
-    """The first turns of a half of MT-Bench, most of which ask nothing of the reply's form."""
-    return [row["turns"][0] for row in part_of(read(data / "mt_bench_questions.jsonl"), part)]
+def mt_bench(arguments: argparse.Namespace) -> list[str]:
+    """One turn of each question in a half of MT-Bench. Most ask nothing of the reply's form."""
+    rows = part_of(read(arguments.data / "mt_bench_questions.jsonl"), arguments.part)
+    return [row["turns"][arguments.turn - 1] for row in rows]
 
 
 class Answers:

@@ -1,5 +1,7 @@
 """The request that each condition makes of a prompt."""
 
+from argparse import Namespace
+
 from bench.ifeval.cases import Answers, Json
 
 
@@ -31,6 +33,11 @@ def from_arguments(case: Json, answers: Answers) -> Json:
     """The upper bound: rules from the arguments that IFEval gives its checkers."""
     given = filter(None, map(rule_for, case["instruction_id_list"], case["kwargs"]))
     return _with_wishes(case, [{"settings": each} for each in given])
+
+
+def needs_reply(case: Json, answers: Answers, arguments: Namespace) -> bool:
+    """Without wishes, Say it once sends the plain request, and its gain is 0 whatever the reply."""
+    return not arguments.only_wished or say_it_once(case, answers) != plain(case)
 
 
 def rule_for(instruction: str, given: Json) -> Json | None:

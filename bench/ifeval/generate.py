@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bench.ifeval.cases import Answers, Json, mt_bench, parser_for, sample
-from bench.ifeval.conditions import CONDITIONS, reading
+from bench.ifeval.conditions import CONDITIONS, needs_reply, reading
 from tests.support.servers import TILLER, Server
 
 SLOTS = 8
@@ -34,11 +34,14 @@ def main() -> None:
 
     cases = sample(arguments)
     prompts = [case["prompt"] for case in cases] if "reading" in arguments.steps else []
-    prompts += mt_bench(arguments.data, arguments.part) if "mt_bench" in arguments.steps else []
+    prompts += mt_bench(arguments) if "mt_bench" in arguments.steps else []
     with Server("backend", *flags, program=TILLER) as server, ThreadPoolExecutor(SLOTS) as pool:
         list(pool.map(ask, map(reading, prompts)))
+        if time.monotonic() > deadline:
+            return
         conditions = [CONDITIONS[step] for step in arguments.steps if step in CONDITIONS]
-        requests = [condition(case, answers) for condition in conditions for case in cases]
+        cases = [case for case in cases if needs_reply(case, answers, arguments)]
+        requests = [condition(case, answers) for case in cases for condition in conditions]
         list(pool.map(ask, {Answers.key(each): each for each in requests}.values()))
 
 

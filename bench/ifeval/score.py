@@ -7,7 +7,7 @@ from wordfreq import zipf_frequency
 
 from bench.ifeval.cases import Answers, Json, mt_bench, parser_for, sample
 from bench.ifeval.checkers import followed
-from bench.ifeval.conditions import CONDITIONS, reading, rule_for
+from bench.ifeval.conditions import CONDITIONS, needs_reply, reading, rule_for
 from bench.steering.intervals import points, print_table, share
 from bench.steering.judge import Judge
 from bench.steering.questions import read
@@ -60,7 +60,8 @@ def main() -> None:
     parser.add_argument("--conditions", nargs="+", choices=CONDITIONS, default=list(CONDITIONS))
     arguments = parser.parse_args()
     answers = Answers(arguments.answers)
-    cases = sample(arguments)
+    sampled = sample(arguments)
+    cases = [case for case in sampled if needs_reply(case, answers, arguments)]
     stripped = read(arguments.data / "ifeval_without_instructions.jsonl")
     referee = Referee({row["key"]: row["prompt"] for row in stripped})
     verdicts = {
@@ -72,8 +73,11 @@ def main() -> None:
     print_table(
         ["Condition", *heads], [_row(name, each, baseline) for name, each in verdicts.items()]
     )
+    if ties := [False] * (len(sampled) - len(cases)):
+        gain = points([each.right for each in verdicts["say_it_once"]] + ties, baseline + ties)
+        print(f"\nThose are the {len(cases)} prompts with wishes. Over all {len(sampled)}: {gain}")
 
-    questions = mt_bench(arguments.data, arguments.part)
+    questions = mt_bench(arguments)
     found = {q: wishes for q in questions if (wishes := answers.get(reading(q))["wishes"])}
     print(f"\nMT-Bench: {len(found)} of {len(questions)} questions get a rule.")
     for question, wishes in found.items():

@@ -74,6 +74,7 @@ def test_one_sentence_can_hold_several_wishes_and_each_counts_once():
         *("", "Keep it short.", "Give 3 examples.", "Fix:\n```\n# 80 words, no commas\n```"),
         *("Give each line one sentence.", "Use markdown and commas.", "List their capitals."),
         "Two sentences each, please.",
+        "I have no time to read all of what you might write, so give me bullets.",
         "Let's start with this: why?",
     ],
 )

@@ -7,6 +7,7 @@ from tiller.wishes.question import FORBIDDING, Question, Settings
 from tiller.wishes.topics.counts import without_counts
 
 _LIST_LINE = r"^[ \t]*([-*+•]|[0-9]+[.)]) "
+_NEAR = 9
 _CASES: dict[str, Settings | None] = {
     "all lower case": {"letter_case": "lower"},
     "all capitals": {"letter_case": "upper"},
@@ -44,8 +45,16 @@ _UNWANTED: dict[str, tuple[str, Settings]] = {
 
 def questions(sentence: str) -> Iterator[Question]:
     yield from (each for cue, each in _DEMANDS.items() if re.search(cue, sentence, re.I))
-    if FORBIDDING.search(sentence):
-        for subject, (cue, settings) in _UNWANTED.items():
-            if re.search(cue, without_counts(sentence), re.I):
-                answers = {f"no {subject}": settings, f"use {subject}": None}
-                yield Question.choice("form", subject, answers)
+    for subject, (cue, settings) in _UNWANTED.items():
+        if _may_forbid(without_counts(sentence), cue):
+            answers = {f"no {subject}": settings, f"use {subject}": None}
+            yield Question.choice("form", subject, answers)
+
+
+def _may_forbid(sentence: str, cue: str) -> bool:
+    """Whether a word such as "no" stands near the subject."""
+    for match in re.finditer(cue, sentence, re.I):
+        before, after = sentence[: match.start()].split(), sentence[match.end() :].split()
+        if FORBIDDING.search(" ".join([*before[-_NEAR:], match[0], *after[:_NEAR]])):
+            return True
+    return False
