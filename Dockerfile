@@ -22,8 +22,8 @@ RUN CMAKE_ARGS="$CMAKE_ARGS -DCMAKE_PROJECT_INCLUDE=/src/llama-cpp.cmake" \
     uv sync --frozen --no-dev --no-install-project
 COPY . .
 RUN uv sync --frozen --no-dev --no-editable
-# The final image has no compiler, so it brings Tiller's kernels for every x86 CPU.
-RUN [ "$(uname -m)" != x86_64 ] || /opt/tiller/bin/python -m tiller.llama.kernels
+# The final image has no compiler, so it brings Tiller's kernels for every CPU of its architecture.
+RUN /opt/tiller/bin/python -m tiller.llama.kernels
 
 FROM ${RUNTIME_BASE}
 RUN apt-get update \

@@ -126,3 +126,14 @@ sync_environment() {
     echo "$cmake_args" >"$venv/cmake-args"
     PATH="$venv/bin:$PATH"
 }
+
+llama_cpp_version() {
+    sed -n '/^name = "llama-cpp-python"/{n;s/[^0-9.]//gp;}' "$root/uv.lock"
+}
+
+# The folder of llama.cpp's source, from which uv built the installed library.
+llama_cpp_sources() {
+    find "$(uv cache dir)"/sdists-* -type d \
+        -path "*/llama-cpp-python/$(llama_cpp_version)/*/src/vendor/llama.cpp" -print -quit | grep . ||
+        fail "uv's cache has no source of llama.cpp; remove .venv and run again."
+}

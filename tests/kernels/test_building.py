@@ -1,12 +1,19 @@
 """Where the kernels come from, and what Tiller does without them."""
 
+import platform
 import shutil
+from functools import cache
 
 import pytest
 
-from tiller.llama import Batch, Context, ContextOptions, Model, ModelOptions
-from tiller.llama.kernels import building
-from tiller.llama.kernels.building import KernelError, library_for, usable_instruction_sets
+from tiller.llama import Batch, Context, ContextOptions, Model, ModelOptions, kernels
+from tiller.llama.kernels import building, use_kernels
+from tiller.llama.kernels.building import (
+    KernelError,
+    is_on_by_default,
+    library_for,
+    usable_instruction_sets,
+)
 
 pytestmark = pytest.mark.skipif(not usable_instruction_sets(), reason="No kernels for this CPU")
 
@@ -31,7 +38,9 @@ def kernels_of(server):
 
 
 def test_the_best_kernels_for_this_cpu_are_in_use(tiny_server):
-    assert kernels_of(tiny_server) == usable_instruction_sets()[0]
+    assert kernels_of(tiny_server) == (
+        usable_instruction_sets()[0] if is_on_by_default() else "off"
+    )
 
 
 def test_a_flag_turns_them_off_without_compiling(start_tiller, tiny_model_path, tmp_path):
@@ -49,7 +58,7 @@ def test_without_them_tiller_runs_and_says_why(
 ):
     (tmp_path / "file").touch()
     env = {"XDG_CACHE_HOME": str(tmp_path / cache), "CXX": "no-such-c++"}
-    server = start_tiller("backend", "-m", tiny_model_path, env=env)
+    server = start_tiller("backend", "-m", tiny_model_path, "--kernels", env=env)
     assert kernels_of(server) == "off"
     assert "without Tiller's CPU kernels" in server.log and cause in server.log
 
@@ -80,16 +89,36 @@ def test_kernels_built_into_the_package_need_no_compiler(compiler):
 
 
 @pytest.mark.parametrize(
-    ("features", "usable"),
+    ("system", "machine", "features", "usable"),
     [
-        ("sse4_2 avx f16c", []),
-        ("avx2 fma f16c avx512f avx512bw avx512dq avx512vl", ["avx2"]),
-        ("avx2 fma f16c avx_vnni", ["avx-vnni", "avx2"]),
+        ("Linux", "x86_64", "sse4_2 avx f16c", []),
+        ("Linux", "x86_64", "avx2 fma f16c avx512f avx512bw avx512dq avx512vl", ["avx2"]),
+        ("Linux", "x86_64", "avx2 fma f16c avx_vnni", ["avx-vnni", "avx2"]),
+        ("Linux", "aarch64", "fp asimd evtstrm crc32 cpuid", []),
+        ("Linux", "aarch64", "fp asimd fphp asimdhp asimdrdm asimddp", ["neon"]),
+        ("Linux", "riscv64", "rv64imafdc", []),
+        ("Darwin", "arm64", "", ["neon"]),
+        ("Darwin", "x86_64", "", []),
     ],
 )
-def test_an_instruction_set_needs_all_its_features(tmp_path, features, usable):
+def test_an_instruction_set_needs_all_its_features(
+    tmp_path, monkeypatch, system, machine, features, usable
+):
+    monkeypatch.setattr(platform, "system", lambda: system)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
     (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nflags\t\t: {features}\n")
     assert usable_instruction_sets(tmp_path / "cpuinfo") == usable
+
+
+def test_on_arm_they_are_compiled_only_when_asked_for(compiler, tmp_path, monkeypatch):
+    monkeypatch.setattr(platform, "system", lambda: "Darwin")
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    monkeypatch.setattr(kernels, "_load_library", cache(kernels._load_library.__wrapped__))
+    command = tmp_path / "command"
+    compiler(f'echo "$@" >{command}; exit 1')
+    assert use_kernels(None) is None and not command.exists()
+    use_kernels(True)
+    assert "+dotprod" in command.read_text() and "-rpath" in command.read_text()
 
 
 def test_a_real_model_gives_nearly_the_same_logits_with_and_without(test_model_path):

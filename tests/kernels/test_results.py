@@ -28,6 +28,18 @@ TOLERANCES = {"exact": 1e-4, "weighed": 1e-4, "rounded": 0.01}
 pytestmark = pytest.mark.skipif(not usable_instruction_sets(), reason="No kernels for this CPU")
 
 
+def assert_agreement(command, count=CASES):
+    # There may be more threads than cores, and ggml never frees its tables.
+    env = os.environ | {"OMP_WAIT_POLICY": "passive", "ASAN_OPTIONS": "detect_leaks=0"}
+    result = subprocess.run([*command, str(count)], capture_output=True, text=True, env=env)
+    assert result.returncode == 0, result.stderr
+    cases = [line.split() for line in result.stdout.splitlines()]
+    assert len(cases) == count
+    for seed, (_, error, inputs) in enumerate(cases):
+        assert float(error) < TOLERANCES[inputs], f"seed {seed}"
+    assert [kernel for kernel, _, _ in cases].count("ours") > count / 2
+
+
 @pytest.fixture(scope="module")
 def check(tmp_path_factory):
     @cache
@@ -40,16 +52,7 @@ def check(tmp_path_factory):
 
     def check(instruction_set, kind, flags=()):
         library = library_for(instruction_set, extra_flags=[*STRICT, *flags])
-        # There may be more threads than cores, and ggml never frees its tables.
-        env = os.environ | {"OMP_WAIT_POLICY": "passive", "ASAN_OPTIONS": "detect_leaks=0"}
-        command = [program(*flags[:1]), library, kind, str(CASES)]
-        result = subprocess.run(command, capture_output=True, text=True, env=env)
-        assert result.returncode == 0, result.stderr
-        cases = [line.split() for line in result.stdout.splitlines()]
-        assert len(cases) == CASES
-        for seed, (_, error, inputs) in enumerate(cases):
-            assert float(error) < TOLERANCES[inputs], f"seed {seed}"
-        assert [kernel for kernel, _, _ in cases].count("ours") > CASES / 2
+        assert_agreement([program(*flags[:1]), library, kind])
 
     return check
 

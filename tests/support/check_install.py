@@ -8,7 +8,7 @@ from pathlib import Path
 from tests.support.chatting import begin_chat, has_ended, wait_for_reply
 from tests.support.servers import Server
 from tests.support.tiny_models import write_tiny_model
-from tiller.llama.kernels.building import usable_instruction_sets
+from tiller.llama.kernels.building import is_on_by_default, usable_instruction_sets
 
 ROOT = Path(__file__).parents[2]
 STATIC = ROOT / "static"
@@ -42,7 +42,7 @@ def main():
         env = {"XDG_CACHE_HOME": folder}
         with Server("serve", "-m", model, "--temp", 0, program=[program], env=env) as server:
             client = server.client
-            kernels = next(iter(usable_instruction_sets()), "off")
+            kernels = next(iter(usable_instruction_sets()), "off") if is_on_by_default() else "off"
             assert client.get("/props").json()["build_info"].endswith(kernels), server.log
             assert "Negative prompt" in client.get("/").text, server.log
             for asset in filter(Path.is_file, STATIC.rglob("*")):

@@ -45,8 +45,8 @@ class ModelOptions:
     """Control vector files, each with its scale."""
     control_vector_layers: tuple[int, int] = (0, 0)
     """The first and last layer that control vectors apply to. 0 or less leaves that end open."""
-    kernels: bool = True
-    """Use Tiller's CPU kernels. This holds for the whole process, from this model on."""
+    kernels: bool | None = None
+    """Use Tiller's CPU kernels, in the whole process from this model on. None: except on Arm."""
     head: bool = False
     """Load the head for multi-token prediction, if the file has one."""
     rope: RopeOptions = RopeOptions()  # noqa: RUF009

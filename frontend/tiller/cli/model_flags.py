@@ -219,7 +219,8 @@ MODEL_FLAGS = [
     _engine(
         "--kernels/--no-kernels",
         "Use Tiller's CPU kernels where they apply, in place of llama.cpp's.",
-        default=True,
+        default=None,
+        show_default="on, except on Arm",
         envvar="TILLER_KERNELS",
     ),
     *SPECULATION_FLAGS,

@@ -37,7 +37,7 @@ def run_worker(flags: Flags) -> None:
         names = comma_list([flags["device"] or ""])
         named = [find_device(name, [*local_gpus(), cpu()], "--device") for name in names]
         devices = [*dict.fromkeys(named)] or default_gpus() or [cpu()]
-        use_kernels(flags["kernels"] and cpu() in devices)
+        use_kernels(cpu() in devices and flags["kernels"])
         server = RpcServer(
             (host, flags["port"]),
             devices,
@@ -101,7 +101,12 @@ command = Command(
             "Keep large tensors on disk, so that they cross the network only once.",
             is_flag=True,
         ),
-        _flag("--kernels/--no-kernels", "Use Tiller's CPU kernels where they apply.", default=True),
+        _flag(
+            "--kernels/--no-kernels",
+            "Use Tiller's CPU kernels where they apply.",
+            default=None,
+            show_default="on, except on Arm",
+        ),
         _flag("-v --verbose", "Show llama.cpp's log.", is_flag=True),
     ],
 )

@@ -6,7 +6,6 @@ import os
 import platform
 import shlex
 import subprocess
-import sys
 from collections.abc import Sequence
 from importlib.metadata import distribution
 from pathlib import Path
@@ -19,12 +18,15 @@ SOURCE = Path(__file__).with_name("source")
 SHIPPED = Path(__file__).with_name("built")
 
 _AVX2 = ["avx2", "fma", "f16c"]
-INSTRUCTION_SETS = {
+_X86 = {
     "avx512-vnni": [*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"],
     "avx-vnni": [*_AVX2, "avx_vnni"],
     "avx2": _AVX2,
 }
-"""The instruction sets, fastest first, each with the /proc/cpuinfo flags that it needs."""
+_ARM = {"neon": ["asimd", "asimddp"]}
+_BY_MACHINE = {"x86_64": _X86, "aarch64": _ARM, "arm64": _ARM}
+INSTRUCTION_SETS = _BY_MACHINE.get(platform.machine(), {})
+"""This architecture's instruction sets, fastest first, with the /proc/cpuinfo flags they need."""
 
 _FLAGS = ["-std=c++17", "-O3", "-ffp-contract=fast", "-shared", "-fPIC", "-fvisibility=hidden"]
 
@@ -36,14 +38,23 @@ class KernelError(RuntimeError):
 
 
 def usable_instruction_sets(cpuinfo: Path = Path("/proc/cpuinfo")) -> list[str]:
-    if sys.platform != "linux" or platform.machine() != "x86_64":
-        return []
-    features = set(cpuinfo.read_text().split())
-    return [name for name, needed in INSTRUCTION_SETS.items() if features.issuperset(needed)]
+    known = _BY_MACHINE.get(platform.machine(), {})
+    if platform.system() == "Linux":
+        features = set(cpuinfo.read_text().split())
+        return [name for name, needed in known.items() if features.issuperset(needed)]
+    # Every Mac with Apple silicon has dot products.
+    return list(_ARM) if platform.system() == "Darwin" and known is _ARM else []
+
+
+def is_on_by_default() -> bool:
+    """The kernels for Arm are not, since their speed has not been measured."""
+    return _BY_MACHINE.get(platform.machine()) is not _ARM
 
 
 def flags_for(instruction_set: str) -> list[str]:
-    return [*_FLAGS, *(f"-m{name.replace('_', '')}" for name in INSTRUCTION_SETS[instruction_set])]
+    if instruction_set in _ARM:
+        return [*_FLAGS, "-march=armv8.2-a+dotprod"]
+    return [*_FLAGS, *(f"-m{name.replace('_', '')}" for name in _X86[instruction_set])]
 
 
 def library_for(
@@ -73,7 +84,11 @@ def compile_with_ggml(sources: Sequence[Path], flags: Sequence[str], output: Pat
     compiler = shlex.split(os.environ.get("CXX", "")) or ["c++"]
     installed = distribution("llama-cpp-python").locate_file
     command = [*compiler, *flags, f"-isystem{installed('include')}", *map(str, sources)]
-    command += [f"-L{installed('llama_cpp/lib')}", "-lggml-cpu", "-lggml-base", f"-o{output}"]
+    libraries = installed("llama_cpp/lib")
+    if platform.system() == "Darwin":
+        # ggml's .dylib files name themselves by @rpath.
+        command += ["-Xlinker", "-rpath", "-Xlinker", str(libraries)]
+    command += [f"-L{libraries}", "-lggml-cpu", "-lggml-base", f"-o{output}"]
     try:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except FileNotFoundError:

@@ -1,24 +1,19 @@
 // Vectors of LANES floats or integers: the primitives of this CPU, and what is built on them.
 #pragma once
 
+#ifdef __aarch64__
+#include "dot_neon.h"
+#include "simd_neon.h"
+#else
 #include "dot_x86.h"
 #include "simd_x86.h"
+#endif
 
 #include <initializer_list>
 
 namespace tiller {
 
 INLINE Floats to_floats(Ints values) { return __builtin_convertvector(values, Floats); }
-
-// Horizontal sums of LANES vectors, given as `interleaved` fours: lane i is the sum of vector i.
-INLINE Floats sums_of(Floats (&fours)[LANES / 4]) {
-    UNROLLED for (int count = LANES / 4; count > 1; count /= 2) {
-        UNROLLED for (int i = 0; i < count / 2; i++) {
-            fours[i] = add_quarters(fours[2 * i], fours[2 * i + 1]);
-        }
-    }
-    return fours[0];
-}
 
 // exp(x) for x <= 0, accurate to a few parts in ten million. Underflows to 0, never to a denormal.
 INLINE Floats exponential(Floats values) {

@@ -133,6 +133,16 @@ INLINE Floats interleaved(const Floats (&v)[4]) {
     return WIDE(shuffle_ps)(a, b, 0x44) + WIDE(shuffle_ps)(a, b, 0xEE);
 }
 
+// Horizontal sums of LANES vectors, given as `interleaved` fours: lane i is the sum of vector i.
+INLINE Floats sums_of(Floats (&fours)[LANES / 4]) {
+    UNROLLED for (int count = LANES / 4; count > 1; count /= 2) {
+        UNROLLED for (int i = 0; i < count / 2; i++) {
+            fours[i] = add_quarters(fours[2 * i], fours[2 * i + 1]);
+        }
+    }
+    return fours[0];
+}
+
 // Sixteen bytes from each of LANES rows, so that lane i of every word is from row i.
 INLINE void load_transposed(const char *from, size_t stride, Ints *words) {
     Native rows[4];
