@@ -108,5 +108,5 @@ int main(int, char **arguments) {
         }
         best[2] = std::max(best[2], limit());
     }
-    std::printf("%.1f %.1f %.1f\n", best[0] / 1e9, best[1] / 1e9, best[2] / 1e9);
+    std::printf("%g %g %g\n", best[0] / 1e9, best[1] / 1e9, best[2] / 1e9);
 }

@@ -127,8 +127,7 @@ class Attention : public Kernel {
     bool work_size(int threads, const ggml_tensor *op, size_t &size) override {
         size = threads * Pass::work_per_thread(op);
         if (const Prefill prefill(op, threads); may_prefill(op, prefill, threads)) {
-            const size_t vectors = threads * prefill.vectors_per_thread();
-            size = std::max(size, vectors * sizeof(Floats) + Visibility(op, nullptr).bytes());
+            size = std::max(size, work_for(op, prefill, threads));
         }
         size += alignof(Line);
         return false;
@@ -136,7 +135,9 @@ class Attention : public Kernel {
 
     bool compute_forward(ggml_compute_params *params, ggml_tensor *op) override {
         const Prefill prefill(op, params->threads);
-        if (!may_prefill(op, prefill, params->threads)) {
+        // OpenMP may start fewer threads than the work space was planned for, with larger tasks.
+        if (!may_prefill(op, prefill, params->threads) ||
+            work_for(op, prefill, params->threads) + alignof(Line) > params->work_size) {
             return only_hides(op) && attend_by_cells(params, op);
         }
         Floats *work = reinterpret_cast<Floats *>(work_of<Line>(params));
@@ -167,6 +168,11 @@ class Attention : public Kernel {
 
     static bool may_prefill(const ggml_tensor *op, const Prefill &prefill, int threads) {
         return is_crowded(op, op->src[0]->ne[1]) && prefill.tasks() >= threads;
+    }
+
+    static size_t work_for(const ggml_tensor *op, const Prefill &prefill, int threads) {
+        return threads * prefill.vectors_per_thread() * sizeof(Floats) +
+               Visibility(op, nullptr).bytes();
     }
 
     static bool attend_by_cells(ggml_compute_params *params, const ggml_tensor *op) {

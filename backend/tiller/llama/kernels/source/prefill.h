@@ -8,11 +8,22 @@
 
 #include <cfloat>
 #include <cmath>
+#include <functional>
+#include <numeric>
 
 namespace tiller {
 
 // The accumulators of the inner loops: vectors of queries, by cells or dimensions of a value.
 constexpr int BUNDLES_AT_ONCE = 3, NUMBERS_AT_ONCE = REGISTERS / 4;
+
+INLINE void prefetch_lines(const char *from, size_t bytes) {
+    for (const char *line = from - uintptr_t(from) % CACHE_LINE; line < from + bytes;
+         line += CACHE_LINE) {
+        prefetch<SECOND_LEVEL>(line, 1);
+        // GCC drops the calls of a function that does nothing but prefetch.
+        asm volatile("");
+    }
+}
 
 // LANES queries of one KV head, and their online softmax. Scores are logarithms to base 2.
 struct Bundle {
@@ -184,6 +195,7 @@ class Prefill {
         const Unpacked span_keys{reinterpret_cast<float *>(work), keys->ne[0]};
         const Unpacked span_values{span_keys.of(SPAN), values->ne[0]};
         Floats *free = reinterpret_cast<Floats *>(span_values.of(SPAN));
+
         Bundle bundles[MOST_STEPS * BUNDLES_AT_ONCE];
         for (int b = 0; b < count; b++) {
             bundles[b].query = free;
@@ -206,10 +218,17 @@ class Prefill {
             }
             unpack(keys, slice, head, span, wanted, span_keys);
             unpack(values, slice, head, span, wanted, span_values);
+            if (span + 1 < visibility.spans) {
+                const ColumnSet *next = visibility.in(span + 1) + slice * queries->ne[1];
+                look_ahead(slice, head, span + 1,
+                           std::accumulate(next + first / sharing, next + (end - 1) / sharing + 1,
+                                           ColumnSet(0), std::bit_or()));
+            }
             for (int b = 0; b < reading; b += BUNDLES_AT_ONCE) {
                 add_span(readers + b, reading - b, seen, span_keys, span_values);
             }
         }
+
         for (int b = 0; b < count; b++) {
             finish(bundles[b], slice, head, first + b * LANES);
         }
@@ -275,26 +294,32 @@ class Prefill {
         }
     }
 
+    template <class Use>
+    void for_cells(int64_t slice, int64_t span, ColumnSet columns, Use use) const {
+        const int32_t *list = cell_list_of(op, slice);
+        for (; columns; columns &= columns - 1) {
+            const int column = __builtin_ctzll(columns);
+            use(column, list ? list[span * SPAN + column] : span * SPAN + column);
+        }
+    }
+
+    // Each cell may be on a page of its own, so the hardware does not follow them. Prefetches in
+    // one burst overlap their TLB misses, and cost a third of what they do spread over the work.
+    void look_ahead(int64_t slice, int64_t head, int64_t span, ColumnSet wanted) const {
+        for (const ggml_tensor *cache : {keys, values}) {
+            const size_t bytes = ggml_row_size(cache->type, cache->ne[0]);
+            for_cells(slice, span, wanted, [&](int, int64_t cell) {
+                prefetch_lines(address(cache, cell, head), bytes);
+            });
+        }
+    }
+
     void unpack(const ggml_tensor *cache, int64_t slice, int64_t head, int64_t span,
                 ColumnSet wanted, Unpacked into) const {
-        const int32_t *list = cell_list_of(op, slice);
-        const char *starts[SPAN];
-        int count = 0;
-        for (ColumnSet left = wanted; left; left &= left - 1) {
-            const int64_t column = span * SPAN + __builtin_ctzll(left);
-            starts[count++] = address(cache, list ? list[column] : column, head);
-        }
-        // Each cell may be on a page of its own. Prefetches in a burst overlap the TLB misses.
-        const size_t bytes = ggml_row_size(cache->type, cache->ne[0]);
-        for (size_t line = 0; line < bytes + CACHE_LINE - 1; line += CACHE_LINE) {
-            for (int i = 0; i < count; i++) {
-                prefetch<SECOND_LEVEL>(starts[i] + std::min(line, bytes - 1), 1);
-            }
-        }
         with_format(cache, [&](auto format) {
-            for (int i = 0; i < count; i++, wanted &= wanted - 1) {
-                into.fill<decltype(format)>(__builtin_ctzll(wanted), starts[i]);
-            }
+            for_cells(slice, span, wanted, [&](int column, int64_t cell) {
+                into.fill<decltype(format)>(column, address(cache, cell, head));
+            });
         });
     }
 
