@@ -98,12 +98,14 @@ INLINE void add_blocks(const Query *queries, const Floats *weights, const Cells 
     constexpr int VECTORS = BLOCKS * Format::VECTORS;
     Floats sums[COUNT][VECTORS] = {};
     for (int lane = 0; lane < LANES; lane++) {
-        Floats value[VECTORS];
-        UNROLLED for (int i = 0; i < BLOCKS; i++) {
-            values.unpack<Format>(lane, first + i, value + i * Format::VECTORS);
-        }
-        UNROLLED for (int i = 0; i < VECTORS; i++) {
-            UNROLLED for (int q = 0; q < COUNT; q++) { sums[q][i] += weights[q][lane] * value[i]; }
+        UNROLLED for (int block = 0; block < BLOCKS; block++) {
+            Floats value[Format::VECTORS];
+            values.unpack<Format>(lane, first + block, value);
+            UNROLLED for (int i = 0; i < Format::VECTORS; i++) {
+                UNROLLED for (int q = 0; q < COUNT; q++) {
+                    sums[q][block * Format::VECTORS + i] += weights[q][lane] * value[i];
+                }
+            }
         }
     }
     UNROLLED for (int q = 0; q < COUNT; q++) {
