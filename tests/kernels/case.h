@@ -58,7 +58,7 @@ class Case {
     // The largest difference in any row, relative to the largest value in that row.
     double difference(ggml_tensor *op, bool rounds_alike = false) {
         const auto theirs = computed(allocated(op), false, 1);
-        const auto ours = computed(op, true, between(1, 4));
+        const auto ours = computed(op, true, one_in(5) ? between(5, 32) : between(1, 4));
         double worst = 0;
         for (size_t first = 0; first < ours.size(); first += op->ne[0]) {
             double size = 1e-20, error = 0;
