@@ -121,13 +121,20 @@ def test_on_arm_they_are_compiled_only_when_asked_for(compiler, tmp_path, monkey
     assert "+dotprod" in command.read_text() and "-rpath" in command.read_text()
 
 
-def test_a_real_model_gives_nearly_the_same_logits_with_and_without(test_model_path):
+@pytest.mark.parametrize("cache_type", ["f16", "q8_0"])
+def test_a_real_model_gives_nearly_the_same_logits_with_and_without(test_model_path, cache_type):
+    options = ContextOptions(threads=1, cache_type_k=cache_type, cache_type_v=cache_type)
+    prompt = "The capital of Italy is Rome. The capital of Spain is Madrid. The capital of France"
+
     def logits(kernels):
         model = Model(ModelOptions(test_model_path, kernels=kernels))
-        context = Context(model, ContextOptions(threads=1), cells=64, sequences=1, outputs=1)
-        batch = Batch()
-        batch.add(0, 0, model.vocabulary.tokenize("The capital of France is"), 1)
-        result = context.decode(batch)[0].copy()
+        context = Context(model, options, cells=64, sequences=1, outputs=1)
+        tokens = model.vocabulary.tokenize(prompt)
+        reading, writing = Batch(), Batch()
+        reading.add(0, 0, tokens, 1)
+        context.decode(reading)
+        writing.add(0, len(tokens), model.vocabulary.tokenize(" is"), 1)
+        result = context.decode(writing)[0].copy()
         context.close()
         model.close()
         return result - result.mean()
