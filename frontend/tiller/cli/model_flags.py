@@ -218,9 +218,9 @@ MODEL_FLAGS = [
     _engine("-sp --special", "Show control tokens in replies.", is_flag=True),
     _engine(
         "--kernels/--no-kernels",
-        "Use Tiller's CPU kernels where they apply, in place of llama.cpp's.",
+        "Use Tiller's CPU kernels where they apply, in place of llama.cpp's. "
+        "On by default, except on Arm.",
         default=None,
-        show_default="on, except on Arm",
         envvar="TILLER_KERNELS",
     ),
     *SPECULATION_FLAGS,

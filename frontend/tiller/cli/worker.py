@@ -103,9 +103,8 @@ command = Command(
         ),
         _flag(
             "--kernels/--no-kernels",
-            "Use Tiller's CPU kernels where they apply.",
+            "Use Tiller's CPU kernels where they apply. On by default, except on Arm.",
             default=None,
-            show_default="on, except on Arm",
         ),
         _flag("-v --verbose", "Show llama.cpp's log.", is_flag=True),
     ],
