@@ -97,7 +97,7 @@ def test_the_description_has_every_setting(api, path):
 class SharedFields:
     """Drawing a value costs far more than sending it, and many routes have the same fields.
 
-    An optional field is drawn for its first route alone, and the others borrow those values.
+    A field is drawn for its first route alone, and the others borrow those values.
     """
 
     def __init__(self, description):
@@ -107,10 +107,12 @@ class SharedFields:
             content = operations.get("post", {}).get("requestBody", {}).get("content", {})
             schema = content.get("application/json", {}).get("schema", {})
             for name, field in list(schema.get("properties", {}).items()):
-                lender = first.setdefault((name, json.dumps(field)), path)
-                if lender != path and name not in schema.get("required", ()):
+                is_required = name in schema.get("required", ())
+                lender = first.setdefault((name, is_required, json.dumps(field)), path)
+                if lender != path:
                     self._lenders[path][name] = lender
                     del schema["properties"][name]
+                    schema["required"] = [n for n in schema.get("required", ()) if n != name]
 
     def variants(self, path, body):
         """The route's nth drawn body, and that with what it borrows from the lenders' nth."""
