@@ -23,9 +23,8 @@ def server(tmp_path_factory, tiny_model_path):
     (folder / "own.gguf").symlink_to(tiny_model_path)
     (folder / "m.ini").write_text("[later]\nhf = owner/later\n")
     flags = ["--models-dir", folder, "--models-preset", folder / "m.ini"]
-    with routed(
-        home, *flags, "--api-key", "ada:ada-key,bo:bo-key", "--models-admin", "ada"
-    ) as server:
+    flags += ["--api-key", "ada:ada-key,bo:bo-key", "--models-admin", "ada"]
+    with routed(home, *flags, fork_models=True) as server:
         server.client.headers["Authorization"] = "Bearer ada-key"
         server.home = home
         yield server
@@ -102,6 +101,7 @@ def test_a_download_goes_on_from_where_it_stopped(server, offer, tiny_model_path
         server.client.post("/models/unload", json={"model": name})
     else:
         family = psutil.Process(server.process.pid).children()
+        assert family
         server.stop(signal.SIGKILL)
         wait_until(lambda: all(map(has_ended, family)), "the download has ended", timeout=10)
         server.start()
