@@ -5,7 +5,7 @@
 
 namespace tiller {
 
-// Memory bandwidth is higher with several concurrent read streams.
+// Memory bandwidth can be higher with several concurrent read streams.
 constexpr size_t STREAMS = 4;
 
 // Prefetches one group's share of the block after this one into the first-level cache.
@@ -23,7 +23,14 @@ template <class Format> class Lookahead {
   public:
     Lookahead(const char *panel, size_t stride) : next(panel + LANES * stride), stride(stride) {}
 
-    INLINE void step(size_t group) {
+    INLINE void step(Block block, size_t group) {
+        // Streams gain a fifth on Zen 4's sixteen rows. On Zen 3's eight they lose as much.
+        if constexpr (LANES < 16) {
+            prefetch<SECOND_LEVEL>(next, SHARE);
+            next += SHARE;
+            return;
+        }
+        constexpr size_t STEP = Format::GROUPS > 1 ? SHARE : SHARE / STREAMS;
         UNROLLED for (size_t stream = 0; stream < STREAMS; stream++) {
             if (Format::GROUPS == 1 || stream == group % STREAMS) {
                 prefetch<SECOND_LEVEL>(next + stream * (LANES / STREAMS) * stride, STEP);
@@ -32,11 +39,11 @@ template <class Format> class Lookahead {
         if (Format::GROUPS == 1 || group % STREAMS == STREAMS - 1) {
             next += STEP;
         }
+        prefetch_next_block<Format>(block, group);
     }
 
   private:
-    static constexpr size_t STEP =
-        LANES * Format::BYTES / (Format::GROUPS > 1 ? Format::GROUPS : STREAMS);
+    static constexpr size_t SHARE = LANES * Format::BYTES / Format::GROUPS;
 
     const char *next;
     size_t stride;

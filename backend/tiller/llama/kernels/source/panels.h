@@ -51,8 +51,7 @@ INLINE void multiply_panel(const char *panel, size_t stride,
         Ints totals[ROWS] = {};
         int g = 0;
         const auto use = [&](const Group &group) __attribute__((always_inline)) {
-            lookahead.step(g);
-            prefetch_next_block<Format>({block, stride}, g);
+            lookahead.step({block, stride}, g);
             UNROLLED for (int p = 0; p < Format::PARTS; p++) {
                 const int part = g * Format::PARTS + p;
                 Ints partials[ROWS];
