@@ -139,7 +139,7 @@ def watch_workers(end_process: Callable[[WorkerUnavailable], NoReturn], timeout:
 
     def before_abort(message: bytes) -> None:
         check()
-        silent = [address for address, each in _connections.copy().items() if _is_overdue(each)]
+        silent = _silent_workers()
         if timeout and silent and _FAILED_EXCHANGE in message:
             end(
                 f"The worker at {' or '.join(silent)} has not answered for {timeout} s. "
@@ -169,11 +169,16 @@ def _is_lost(connection: socket.socket) -> bool:
         return not isinstance(error, BlockingIOError)
 
 
-def _is_overdue(connection: socket.socket) -> bool:
-    """Whether the worker has been silent for the whole timeout since it was last sent something."""
+def _silent_workers() -> list[str]:
+    """The workers that have not answered their last request within the timeout."""
     if sys.platform != "linux":
-        return True
-    info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA.size)
-    since_sent, since_received = _LAST_DATA.unpack(info)
-    # The kernel's timers and these counts are each a tick out.
-    return bool(since_received >= max(since_sent, 900 * _timeout_seconds))
+        return list(_connections)
+    unanswered: list[str] = []
+    unclear: list[str] = []
+    for address, connection in _connections.copy().items():
+        info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _LAST_DATA.size)
+        since_sent, since_received = _LAST_DATA.unpack(info)
+        # These counts are in the kernel's ticks, and a quick answer comes in its request's tick.
+        if since_received >= max(since_sent, 900 * _timeout_seconds):
+            (unanswered if since_received > since_sent else unclear).append(address)
+    return unanswered or unclear
