@@ -165,3 +165,8 @@ def test_a_sleeping_model_is_listed_without_waking(tmp_path, tiny_model_path):
         assert "not found" in refusal(404, client.chat, "other", HELLO)
         assert not loaded(client)
         assert client.chat("one:latest", HELLO, options=OPTIONS).eval_count == 16
+
+
+def test_the_root_answers_the_probe_and_is_otherwise_an_unknown_path(server):
+    assert server.client.head("/").status_code == 200
+    assert server.client.get("/").status_code == server.client.get("/unknown").status_code

@@ -7,8 +7,11 @@ from importlib.metadata import version
 from typing import Annotated, Protocol
 
 from fastapi import Depends, Request, Response
+from fastapi.routing import APIRoute
 from starlette.concurrency import run_in_threadpool
 from starlette.responses import PlainTextResponse
+from starlette.routing import Match
+from starlette.types import Scope
 
 from tiller.api.delivery import json_response
 from tiller.api.errors import ApiError
@@ -77,12 +80,23 @@ class ShowBody(ModelBody):
     verbose: bool = False
 
 
-@router.head("/", include_in_schema=False)
 @router.api_route(OLLAMA_BASE, methods=["GET", "HEAD"], include_in_schema=False)
 @router.api_route(f"{OLLAMA_BASE}/", methods=["GET", "HEAD"], include_in_schema=False)
 async def probe() -> Response:
     """Clients compare this text."""
     return PlainTextResponse("Ollama is running")
+
+
+class _HeadOnlyRoute(APIRoute):
+    """Other methods on its path get a 404, as if it were not there, and not a 405."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        return super().matches(scope) if scope.get("method") == "HEAD" else (Match.NONE, {})
+
+
+router.add_api_route(
+    "/", probe, methods=["HEAD"], include_in_schema=False, route_class_override=_HeadOnlyRoute
+)
 
 
 @router.get("/api/version")
