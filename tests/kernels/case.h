@@ -100,8 +100,14 @@ class Case {
         plan.work_data = work.data();
         std::memset(op->data, 0xFF, ggml_nbytes(op));
         ggml_graph_compute(graph, &plan);
-        const float *results = static_cast<float *>(op->data);
-        return {results, results + ggml_nelements(op)};
+        std::vector<float> results(ggml_nelements(op));
+        if (op->type == GGML_TYPE_F16) {
+            ggml_fp16_to_fp32_row(static_cast<ggml_fp16_t *>(op->data), results.data(),
+                                  results.size());
+        } else {
+            std::memcpy(results.data(), op->data, ggml_nbytes(op));
+        }
+        return results;
     }
 };
 

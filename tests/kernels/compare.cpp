@@ -2,6 +2,7 @@
 // Usage: compare LIBRARY KIND COUNT, where KIND is a type of weights or a name in `main`.
 #include "attention_cases.h"
 #include "product_cases.h"
+#include "row_cases.h"
 
 #include <dlfcn.h>
 
@@ -30,6 +31,7 @@ int main(int, char **arguments) {
         kind == "attention" ? attention(test, false)
         : kind == "prefill" ? attention(test, true)
         : kind == "scaling" ? scaling(test)
+        : kind == "copying" ? copying(test)
                             : product(test, type_named(kind));
     }
 }

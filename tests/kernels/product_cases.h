@@ -1,4 +1,4 @@
-// Random matrix products, plain and by experts, and the weighting of experts' outputs.
+// Random matrix products, plain and by experts.
 #pragma once
 
 #include "case.h"
@@ -45,8 +45,10 @@ ggml_tensor *choices_for(Case &test, int experts, int used, int tokens) {
 }
 
 void product(Case &test, ggml_type type) {
-    const int64_t width =
-        ggml_blck_size(type) * test.between(1, ggml_blck_size(type) > 32 ? 3 : 19);
+    // F16 has no blocks, and a width that does not fill whole vectors is left to ggml.
+    const int64_t block =
+        type == GGML_TYPE_F16 ? test.one_of({32, 32, 32, 1}) : ggml_blck_size(type);
+    const int64_t width = block * test.between(1, block > 32 ? 3 : 19);
     const int64_t stride = width + (test.one_in(3) ? 5 : 0);
     const int experts = test.one_in(2) ? test.between(1, 6) : 0;
     const int used = experts ? test.between(1, experts) : 0;
@@ -75,12 +77,4 @@ void product(Case &test, ggml_type type) {
     // A token's result must not depend on how many are multiplied with it, even in its last bit.
     const bool steady = test.starts_with(op, product_of(experts ? rows : 1, 1));
     std::printf("%g %s\n", steady ? difference : INFINITY, kind == ROUNDED ? "rounded" : "exact");
-}
-
-void scaling(Case &test) {
-    const int64_t width = test.between(1, 99), used = test.between(1, 8), rows = row_count(test);
-    ggml_tensor *values = test.tensor(GGML_TYPE_F32, {width, used, rows});
-    // Factors that tokens share are left to ggml.
-    ggml_tensor *factors = test.tensor(GGML_TYPE_F32, {1, used, test.one_in(5) ? 1 : rows});
-    std::printf("%g exact\n", test.difference(ggml_mul(test.context, values, factors), true));
 }

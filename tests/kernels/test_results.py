@@ -18,7 +18,7 @@ from tiller.llama.kernels.building import (
 
 KINDS = [
     *("q4_0", "q4_1", "q5_0", "q8_0", "q3_K", "q4_K", "q5_K", "q6_K"),
-    *("iq4_nl", "iq4_xs", "mxfp4", "scaling", "attention", "prefill"),
+    *("iq4_nl", "iq4_xs", "mxfp4", "f16", "scaling", "copying", "attention", "prefill"),
 ]
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITIZED = ["-fsanitize=address", "-fno-sanitize-address-use-after-scope", "-Og"]

@@ -21,6 +21,9 @@ Kernel *kernel_for(const ggml_tensor *op) {
         return product_kernel(op);
     case GGML_OP_MUL:
         return scaling_kernel(op);
+    case GGML_OP_CPY:
+    case GGML_OP_PAD:
+        return copying_kernel(op);
     case GGML_OP_FLASH_ATTN_EXT:
         return attention_kernel(op);
     default:

@@ -11,7 +11,9 @@ using Kernel = ggml::cpu::tensor_traits;
 
 Kernel *product_kernel(const ggml_tensor *op);
 Kernel *product_kernel_of(ggml_type weights);
+Kernel *half_product_kernel(const ggml_tensor *op);
 Kernel *scaling_kernel(const ggml_tensor *op);
+Kernel *copying_kernel(const ggml_tensor *op);
 Kernel *attention_kernel(const ggml_tensor *op);
 
 // Aligns ggml's unaligned work buffer. Request `alignof(Item)` extra bytes in `work_size`.

@@ -5,6 +5,7 @@
 
 #include "inputs.h"
 #include "lookahead.h"
+#include "strips.h"
 
 #include <algorithm>
 
@@ -12,27 +13,8 @@
 
 namespace tiller {
 
-// The panels and rows whose partial sums fit the registers together.
-constexpr int PANELS = 2, ROWS_IN_REGISTERS = LANES == 8 ? 4 : 6;
-
-// Where the products of PANELS adjacent panels go.
-struct Outputs {
-    char *const *rows;
-    size_t offset;
-    // How many of the first bytes belong to the panels before these.
-    size_t overlap;
-
-    INLINE void prefetch(int64_t row) const { __builtin_prefetch(rows[row] + offset, 1); }
-
-    INLINE void store(int64_t row, const Floats (&sums)[PANELS]) const {
-        if (overlap) {
-            const char *bytes = reinterpret_cast<const char *>(sums);
-            std::copy(bytes + overlap, bytes + sizeof sums, rows[row] + offset);
-        } else {
-            std::memcpy(rows[row] + offset, sums, sizeof sums);
-        }
-    }
-};
+// The rows whose partial sums with a strip fit the registers together.
+constexpr int ROWS_IN_REGISTERS = LANES == 8 ? 4 : 6;
 
 template <class Shape> INLINE Ints add_part(Ints total, Ints partial, Ints multiplier) {
     using Dot = typename Shape::Dot;
@@ -40,14 +22,15 @@ template <class Shape> INLINE Ints add_part(Ints total, Ints partial, Ints multi
 }
 
 template <class Format, int ROWS>
-INLINE void multiply_panel(const char *panel, size_t stride,
-                           const Inputs<typename Format::Shape> *inputs,
+INLINE void multiply_panel(const Strip &strip, const Inputs<typename Format::Shape> *inputs,
                            Floats (&results)[ROWS][PANELS], int number) {
     using Dot = typename Format::Dot;
     constexpr int WORDS = GROUP / 4 / Format::PARTS;
     Floats sums[ROWS] = {};
-    Lookahead<Format> lookahead(panel, stride);
-    for (const char *block = panel; block < panel + stride; block += Format::BYTES) {
+    const size_t stride = strip.stride();
+    const char *panel = strip.weights + strip.offset_of(number);
+    Lookahead<Format, ROWS> lookahead(panel, stride);
+    for (const char *block = panel; block < panel + strip.row_size; block += Format::BYTES) {
         Ints totals[ROWS] = {};
         int g = 0;
         const auto use = [&](const Group &group) __attribute__((always_inline)) {
@@ -88,14 +71,14 @@ INLINE void multiply_panel(const char *panel, size_t stride,
 
 // For a few rows, which wait for memory: the weights are multiplied as they are unpacked.
 template <class Format, int ROWS>
-void multiply_few(const char *panels, size_t stride, const Inputs<typename Format::Shape> *inputs,
-                  const Outputs &outputs) {
+void multiply_few(const Strip &strip, const Inputs<typename Format::Shape> *inputs,
+                  char *const *outputs) {
     Floats sums[ROWS][PANELS];
     ROLLED for (int panel = 0; panel < PANELS; panel++) {
-        multiply_panel<Format>(panels + panel * LANES * stride, stride, inputs, sums, panel);
+        multiply_panel<Format>(strip, inputs, sums, panel);
     }
     for (int row = 0; row < ROWS; row++) {
-        outputs.store(row, sums[row]);
+        strip.store(outputs[row], sums[row]);
     }
 }
 
@@ -183,21 +166,23 @@ template <class Shape> class UnpackedBlock {
     }
 };
 
-// For many rows, which wait for arithmetic. Multiplies PANELS adjacent panels.
+// For many rows, which wait for arithmetic.
 template <class Format, int MOST_ROWS>
-void multiply_many(const char *panels, size_t stride, const Inputs<typename Format::Shape> *inputs,
-                   int64_t rows, const Outputs &outputs) {
+void multiply_many(const Strip &strip, const Inputs<typename Format::Shape> *inputs, int64_t rows,
+                   char *const *outputs) {
+    const char *panels = strip.weights;
+    const size_t stride = strip.stride();
     Floats sums[MOST_ROWS][PANELS];
     std::memset(sums, 0, rows * sizeof sums[0]);
     UnpackedBlock<typename Format::Shape> unpacked;
-    PacedLookahead lookahead(panels, PANELS * LANES * stride);
+    PacedLookahead lookahead(panels, COLUMNS * strip.row_size);
     for (const char *block = panels;; block += Format::BYTES, inputs += rows) {
-        lookahead.allow(PANELS * LANES * Format::BYTES);
+        lookahead.allow(COLUMNS * Format::BYTES);
         ROLLED for (int panel = 0; panel < PANELS; panel++) {
-            unpacked.template unpack<Format>(panel, Block{block + panel * LANES * stride, stride},
+            unpacked.template unpack<Format>(panel, Block{block + strip.offset_of(panel), stride},
                                              lookahead);
         }
-        if (block + Format::BYTES == panels + stride) {
+        if (block + Format::BYTES == panels + strip.row_size) {
             break;
         }
         unpacked.multiply(inputs, rows, sums, lookahead);
@@ -206,11 +191,11 @@ void multiply_many(const char *panels, size_t stride, const Inputs<typename Form
     for (int64_t first = 0; first < rows; first += ROWS_IN_REGISTERS) {
         const int64_t end = std::min(rows, first + ROWS_IN_REGISTERS);
         for (int64_t row = end; row < std::min(rows, end + ROWS_IN_REGISTERS); row++) {
-            outputs.prefetch(row);
+            __builtin_prefetch(outputs[row] + strip.column * sizeof(float), 1);
         }
         unpacked.multiply(inputs + first, end - first, sums + first, lookahead);
         for (int64_t row = first; row < end; row++) {
-            outputs.store(row, sums[row]);
+            strip.store(outputs[row], sums[row]);
         }
     }
 }

@@ -3,54 +3,37 @@
 #include "kernels.h"
 #include "panels.h"
 #include "routing.h"
+#include "shares.h"
 
 #include <array>
 
 namespace tiller {
 namespace {
 
-constexpr int64_t COLUMNS = PANELS * LANES;
-
-// Threads take tasks as they come free. Each starts with weights that nobody has prefetched, so
-// tasks are small only where there are enough rows to make up for that.
-int64_t tasks_per_thread(int64_t rows) { return rows < 32 ? 4 : 16; }
-
 template <class Format> class Product : public Kernel {
     using Inputs = tiller::Inputs<typename Format::Shape>;
 
     static int64_t blocks_of(const ggml_tensor *op) { return op->src[0]->ne[0] / Format::WEIGHTS; }
 
-    bool work_size(int, const ggml_tensor *op, size_t &size) override {
-        size = ggml_nrows(op) * blocks_of(op) * sizeof(Inputs) + alignof(Inputs);
+    bool work_size(int threads, const ggml_tensor *op, size_t &size) override {
+        size = Shares::work_size(threads) + ggml_nrows(op) * blocks_of(op) * sizeof(Inputs);
         return true;
     }
 
     bool compute_forward(ggml_compute_params *params, ggml_tensor *op) override {
-        // Each thread lays out the same routing, which is quicker than waiting for one to.
         thread_local Routing routing;
-        routing.lay_out(op);
-        Inputs *inputs = work_of<Inputs>(params);
+        routing.lay_out(op, params->thread);
+        const int32_t strips = Strip::count(op->ne[0]);
+        Shares shares(params, routing.passes.size() * strips);
+        Inputs *inputs = shares.rest_of_work<Inputs>();
         quantise(routing, blocks_of(op), inputs, params->thread, params->threads);
-        if (params->thread == 0) {
-            ggml_threadpool_chunk_set(params->pool, params->threads);
-            for (char *output : routing.skipped) {
-                std::memset(output, 0, op->ne[0] * sizeof(float));
-            }
-        }
-        ggml_barrier(params->pool);
-
-        const int64_t passes = routing.passes.size(), strips = (op->ne[0] + COLUMNS - 1) / COLUMNS;
-        const int64_t wanted = params->threads * tasks_per_thread(routing.routes.size());
-        const int64_t parts = passes ? std::min(strips, (wanted + passes - 1) / passes) : 0;
-        for (int64_t task = params->thread; task < passes * parts;
-             task = ggml_threadpool_chunk_add(params->pool, 1)) {
-            const Pass &pass = routing.passes[task / parts];
-            const int64_t part = task % parts;
-            for (int64_t i = strips * part / parts; i < strips * (part + 1) / parts; i++) {
-                multiply(op->src[0], pass, i * COLUMNS, inputs + pass.first * blocks_of(op),
-                         routing.outputs.data() + pass.first);
-            }
-        }
+        shares.run([&](int32_t task) {
+            const Pass &pass = routing.passes[task / strips];
+            const Strip strip = Strip::of(address(op->src[0], 0, pass.expert), op->src[0]->nb[1],
+                                          op->ne[0], task % strips, in_bands<Format>(pass.rows));
+            multiply(strip, inputs + pass.first * blocks_of(op), pass.rows,
+                     &routing.outputs[pass.first]);
+        });
         return true;
     }
 
@@ -82,20 +65,14 @@ template <class Format> class Product : public Kernel {
         }
     }
 
-    // Multiplies a strip: COLUMNS rows of weights, which give that many columns of the outputs.
-    static void multiply(const ggml_tensor *weights, const Pass &pass, int64_t column,
-                         const Inputs *inputs, char *const *rows) {
-        // A last strip that would pass the end of the weights overlaps the one before it.
-        const int64_t overlap = std::max<int64_t>(0, column + COLUMNS - weights->ne[1]);
-        const char *strip = address(weights, column - overlap, pass.expert);
-        const size_t stride = weights->nb[1];
-        const Outputs outputs = {rows, column * sizeof(float), overlap * sizeof(float)};
+    static void multiply(const Strip &strip, const Inputs *inputs, size_t rows,
+                         char *const *outputs) {
         constexpr std::array FOR_FEW = {multiply_few<Format, 1>, multiply_few<Format, 2>,
                                         multiply_few<Format, 3>};
-        if (size_t(pass.rows) > FOR_FEW.size()) {
-            multiply_many<Format, ROWS_IN_PASS>(strip, stride, inputs, pass.rows, outputs);
+        if (rows > FOR_FEW.size()) {
+            multiply_many<Format, ROWS_IN_PASS>(strip, inputs, rows, outputs);
         } else {
-            FOR_FEW[pass.rows - 1](strip, stride, inputs, outputs);
+            FOR_FEW[rows - 1](strip, inputs, outputs);
         }
     }
 };
@@ -145,7 +122,8 @@ Kernel *product_kernel(const ggml_tensor *op) {
         !ggml_is_contiguous(op)) {
         return nullptr;
     }
-    return product_kernel_of(weights->type);
+    return weights->type == GGML_TYPE_F16 ? half_product_kernel(op)
+                                          : product_kernel_of(weights->type);
 }
 
 } // namespace tiller

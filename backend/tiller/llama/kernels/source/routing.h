@@ -30,12 +30,13 @@ class Routing {
     // In the order of the inputs, so rows that several experts multiply are neighbours.
     std::vector<Route> routes;
     // In the order of the passes.
+    std::vector<const char *> inputs;
     std::vector<char *> outputs;
-    // The outputs of rows that have no expert.
-    std::vector<char *> skipped;
 
-    void lay_out(const ggml_tensor *op) {
-        list_rows(op);
+    // Each thread lays out the same routing, which is quicker than waiting for one to. The first
+    // also clears the outputs of rows that have no expert.
+    void lay_out(const ggml_tensor *op, int thread) {
+        list_rows(op, thread == 0);
         passes.clear();
         int32_t first = 0;
         for (int32_t expert = 0; expert < int32_t(counts.size()); expert++) {
@@ -48,11 +49,13 @@ class Routing {
                 first += size, left -= size;
             }
         }
+        inputs.resize(routes.size());
         outputs.resize(routes.size());
         for (Route &route : routes) {
             Cursor &cursor = cursors[route.pass];
             route.pass = cursor.pass, route.position = cursor.position;
-            outputs[passes[cursor.pass].first + cursor.position] = route.output;
+            const int32_t place = passes[cursor.pass].first + cursor.position;
+            inputs[place] = route.input, outputs[place] = route.output;
             if (++cursor.position == passes[cursor.pass].rows) {
                 cursor = {cursor.pass + 1, 0};
             }
@@ -68,13 +71,12 @@ class Routing {
     std::vector<Cursor> cursors;
 
     // Leaves each route's expert in its `pass`.
-    void list_rows(const ggml_tensor *op) {
-        const ggml_tensor *inputs = op->src[1];
+    void list_rows(const ggml_tensor *op, bool clears) {
+        const ggml_tensor *rows = op->src[1];
         const ggml_tensor *choices = op->op == GGML_OP_MUL_MAT_ID ? op->src[2] : nullptr;
         counts.assign(op->src[0]->ne[2], 0);
         cursors.resize(counts.size());
         routes.clear();
-        skipped.clear();
         for (int64_t token = 0; token < op->ne[2]; token++) {
             for (int64_t row = 0; row < op->ne[1]; row++) {
                 int32_t expert = 0;
@@ -83,11 +85,11 @@ class Routing {
                 }
                 char *output = address(op, row, token);
                 if (expert < 0) {
-                    skipped.push_back(output);
+                    std::memset(output, 0, clears ? op->ne[0] * sizeof(float) : 0);
                     continue;
                 }
                 counts[expert]++;
-                routes.push_back({address(inputs, row % inputs->ne[1], token), output, expert, 0});
+                routes.push_back({address(rows, row % rows->ne[1], token), output, expert, 0});
             }
         }
     }
