@@ -10,6 +10,11 @@ from tiller.wishes.topics.counts import without_counts
 # A longer entry is a subject to cover, and not words to say.
 _LONGEST_ENTRY = 3
 _NAMES_WORDS = r"\b(?:(?:key)?words?|terms?|phrases?|(?:mention|say)(?:s|ing)?)\b"
+# Set phrases in which "word" or "term" points at no word.
+_IDIOM = re.compile(
+    r"\b(?:word[ -](?:for|by)[ -]word|(?:own|other) words|in terms of|(?:long|short)[ -]term)\b",
+    re.I,
+)
 _OPENING_QUOTE = r"(?<!\w)['\"“‘]"
 _QUOTED = re.compile('["“”][^"“”]*["”]')
 _CUE = re.compile(
@@ -18,7 +23,7 @@ _CUE = re.compile(
 
 
 def questions(sentence: str) -> Iterator[Question]:
-    if _CUE.search(without_counts(sentence)):
+    if _CUE.search(_IDIOM.sub("", without_counts(sentence))):
         verbs = "include|avoid|limit" if FORBIDDING.search(sentence) else "include|limit"
         schema = one_of(f"({verbs}): .{{1,120}}")
         yield Question("words", "", schema, partial(_wishes, sentence))
@@ -45,9 +50,12 @@ def _is_in(sentence: str, entry: str) -> bool:
 
 
 def _is_pointed_at(sentence: str, word: str) -> bool:
-    """Whether the word is in quotes, or closely follows "words", "mention" or the like."""
-    before = rf"{_OPENING_QUOTE}|{_NAMES_WORDS}\W+(?:(?:the|an?|like|such as)\W+)?"
-    return bool(re.search(rf"(?:{before}){re.escape(word)}", sentence, re.I))
+    """Whether the word is in quotes, or closely follows "words", "mention" or the like.
+
+    "Mention a person" asks for some person, and not for that word.
+    """
+    before = rf"{_OPENING_QUOTE}|{_NAMES_WORDS}\W+(?:(?:the|like|such as)\W+)?"
+    return bool(re.search(rf"(?:{before}){re.escape(word)}", _IDIOM.sub("", sentence), re.I))
 
 
 def _whole_word(word: str) -> str:
