@@ -245,7 +245,7 @@ def test_streams_go_on_while_a_prompt_is_saved_and_restored(start, monkeypatch):
         assert len(stream.choices) == len(lengths)
     assert lengths[:3] == [128, 192, 256]
     before = len(stream.choices)
-    while rig.scheduler.offloader.has_unsaved:
+    while rig.scheduler.prompt_cache.offloader.has_unsaved:
         rig.step()
     assert len(stream.choices) == before + 5
 

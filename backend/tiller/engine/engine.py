@@ -241,7 +241,7 @@ class Engine(ModelThread):
         if not scheduler.running:
             scheduler.send()
         pause = None
-        if scheduler.offloader.has_unsaved:
+        if scheduler.prompt_cache.offloader.has_unsaved:
             pause = _DISK_WAIT_SECONDS if self.store.is_behind else 0
         with self._wake:
             self._wake.wait_for(

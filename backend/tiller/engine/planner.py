@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from tiller.engine.cache import KvCache
 from tiller.engine.checkpoint_positions import will_save_for
 from tiller.engine.chunk_sizes import ChunkSizes
 from tiller.engine.costs import DecodeCosts, draft_lengths, offers_of
@@ -63,21 +64,33 @@ class BatchPlanner:
             size = self._chunks.beside_streams() if plan else self._chunks.alone(_backlog(jobs))
         return self._add_prefills(plan, jobs, size)
 
-    def long_chunk(self, jobs: list[Job]) -> list[JobBatch]:
+    def long_chunk(self, jobs: list[Job], cache: KvCache) -> list[JobBatch]:
         """A whole ubatch of prompts, if that is slow and none of the jobs would wait for it.
 
         A mixture of experts needs so many rows to read each expert's weights only a few times.
-        The caller must be able to abort the batch.
+        There is no such chunk where aborting it would lose more than the chunk itself.
         """
         ubatch = self._context.ubatch_size
         shortest = min(_backlog([job]) for job in jobs)
         if (
-            min(ubatch, shortest) <= self._chunks.alone(_backlog(jobs))
+            not self._context.can_abort
+            or min(ubatch, shortest) <= self._chunks.alone(_backlog(jobs))
             or (len(jobs) > 1 and shortest < ubatch)
             or (self._chunks.is_backing_off and not _is_repeatable(jobs))
         ):
             return []
-        return self._add_prefills([], jobs, ubatch)
+        plan = self._add_prefills([], jobs, ubatch)
+        sequences = [entry.branch.sequence for work in plan for entry in work.entries]
+        if (
+            any(work.tile for work in plan)
+            # A batch of several recurrent states also moves the states of sequences outside it.
+            or (len(sequences) > 1 and not self._context.can_rewind)
+            or not all(map(cache.can_return_to_end, sequences))
+        ):
+            return []
+        for work in plan:
+            work.abortable = True
+        return plan
 
     def record_abort(self, seconds: float) -> None:
         self._chunks.record_abort(seconds)

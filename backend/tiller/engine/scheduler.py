@@ -63,7 +63,6 @@ class Scheduler:
         self.cache = KvCache(context, checkpoints, store.is_enabled)
         full_contexts = context.cells // job_factory.n_ctx
         self.prompt_cache = JobCache(self.cache, store, fingerprint, full_contexts)
-        self.offloader = self.prompt_cache.offloader
         self._abort = AbortFlag()
         """Set when something has happened since the step began that a long chunk would delay."""
         self.waiting: deque[Job] = deque()
@@ -87,13 +86,13 @@ class Scheduler:
 
     def step(self) -> None:
         self._abort.clear()
-        self.offloader.begin_step()
+        self.prompt_cache.offloader.begin_step()
         self._drop_cancelled()
         self._admit()
         plan = self._plan()
         # Send now, so that the event loop works while `llama_decode` has released the GIL.
         self.send()
-        self.offloader.save_some()
+        self.prompt_cache.offloader.save_some()
         if plan and (scales := plan[0].job.adapter_scales):
             self._context.use_adapters(scales)
         if batched := [work for work in plan if not work.tile]:
@@ -113,7 +112,7 @@ class Scheduler:
         """Before the engine ends: save what running jobs have read too."""
         for job in self.running.copy():
             self._preempt(job)
-        self.offloader.save_all()
+        self.prompt_cache.offloader.save_all()
 
     def _drop_cancelled(self) -> None:
         for job in [job for job in self.running if job.cancelled]:
@@ -224,7 +223,8 @@ class Scheduler:
                 break
             try:
                 jobs = self._adapter_turns.next_jobs(ready)
-                plan = self._long_chunk(jobs) or self._planner.plan(jobs, self.cache.free_cells)
+                plan = self._planner.long_chunk(jobs, self.cache) if jobs == self.running else []
+                plan = plan or self._planner.plan(jobs, self.cache.free_cells)
             except Exception as error:
                 self._fail_unplannable(error)
                 continue
@@ -243,22 +243,6 @@ class Scheduler:
                 self._preempt(job)
                 self._preempted.add(job)
         return []
-
-    def _long_chunk(self, jobs: list[Job]) -> list[JobBatch]:
-        """The planner's long chunk, if aborting it would lose nothing but the chunk itself."""
-        context = self._context
-        if not context.can_abort or jobs != self.running:
-            return []
-        plan = self._planner.long_chunk(jobs)
-        sequences = [entry.branch.sequence for work in plan for entry in work.entries]
-        # A batch of several recurrent states also moves the states of sequences outside it.
-        if any(work.tile for work in plan) or (len(sequences) > 1 and not context.can_rewind):
-            return []
-        if not all(self.cache.can_return_to_end(sequence) for sequence in sequences):
-            return []
-        for work in plan:
-            work.abortable = True
-        return plan
 
     def _fail_unplannable(self, error: Exception) -> None:
         """After a planner error, fail each job that also fails alone, or else all of them."""
