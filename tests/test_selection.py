@@ -1,4 +1,4 @@
-"""Which tests `--quick` runs, and what a skip does in CI."""
+"""Which tests a marker selects, and what a skip does in CI."""
 
 import pytest
 
@@ -39,8 +39,7 @@ def run(pytester, pytestconfig, monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "names"),
     [
-        (["--quick"], ["test_plain", "test_named[tiny_server]"]),
-        (["--quick", "-m", "browser"], []),
+        (["-m", "not real_model and not browser"], ["test_plain", "test_named[tiny_server]"]),
         (["-m", "browser"], ["test_page"]),
         (["-m", "real_model"], ["test_reply", "test_named[model_server]"]),
     ],

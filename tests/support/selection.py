@@ -10,18 +10,9 @@ MARKERS = {
 }
 
 
-def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="no test with a real model or a browser")
-
-
 def pytest_configure(config):
     for marker, fixtures in MARKERS.items():
         config.addinivalue_line("markers", f"{marker}: uses {' or '.join(sorted(fixtures))}")
-    if config.option.quick:
-        terms = [f"not {marker}" for marker in MARKERS]
-        if config.option.markexpr:
-            terms.append(f"({config.option.markexpr})")
-        config.option.markexpr = " and ".join(terms)
 
 
 def pytest_itemcollected(item):
