@@ -24,7 +24,7 @@ REPLY_TOKENS = 48
 LONG_TOKENS = 3000
 # Roughly how many KV cells a branch does not share, in the middle of a reply.
 _OWN_CELLS = 55
-# The settings that the chat sends.
+# The settings that the chat sends at a high strength, which cost most.
 _GUIDANCE = {"cfg_scale": 2, "cfg_plausibility": 0.1}
 
 

@@ -10,7 +10,10 @@ if (document.getElementById("steering")) {
     (row) => row.elements.row_prompt.value.trim() && Number(row.elements.row_weight.value),
   );
   const guided = () => Boolean(byId("cfg_scale")) && (scale() !== 1 || rowsSteer());
+  const strong = () => JSON.parse(byId("guidance").dataset.strong);
+  const isStrong = () => Boolean(byId("cfg_scale")) && scale() >= strong().cfg_scale;
   let wasGuided = guided();
+  let wasStrong = isStrong();
 
   // The folded rules that are in force are named on their fold.
   const nameRules = () => {
@@ -68,6 +71,10 @@ if (document.getElementById("steering")) {
       if (draft().values()[name]?.[0] === byDefault) setField(byId(name), suggested);
     }
     wasGuided ||= guided();
+    // A strength that first becomes high brings a cut-off, unless the person has set one.
+    const cutOff = byId("cfg_plausibility");
+    if (isStrong() && !wasStrong && cutOff && !Number(cutOff.value)) setField(cutOff, strong().cfg_plausibility);
+    wasStrong ||= isStrong();
     explain(raise || (writing && byId("guidance").matches(".raised")));
   });
 
@@ -77,6 +84,7 @@ if (document.getElementById("steering")) {
       setNumber(number.closest(".number"), number.value, number);
     }
     wasGuided = guided();
+    wasStrong = isStrong();
     explain();
   };
   document.addEventListener("draft-shown", catchUp);

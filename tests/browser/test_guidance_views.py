@@ -147,8 +147,7 @@ def test_compare_needs_something_to_steer_by_and_then_switches_guidance_on(chat,
     chat.field("Steer toward").fill("Be a pirate.")
     chat.press("Compare")
     chat.button("Keep", chat.rivals.nth(1)).click()
-    expect(chat.field("Strength")).not_to_have_value("1")
-    expect(chat.field("Plausibility cut-off")).not_to_have_value("0")
+    expect(chat.field("Strength")).to_have_value("1.5")
 
 
 def test_each_rival_has_the_legend_of_its_own_tint(steered, backend):

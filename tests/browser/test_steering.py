@@ -62,12 +62,28 @@ def test_every_suggested_field_has_a_control(props):
     assert props["cfg_suggested"].keys() <= {control["name"] for control in props["controls"]}
 
 
+def test_a_high_strength_brings_a_cut_off_that_can_be_taken_away(chat, backend):
+    def sent():
+        chat.ask("Hello")
+        body = backend.completions[-1].body
+        return body["cfg_scale"], body.get("cfg_plausibility", 0)
+
+    chat.field("Steer away from").fill("Dull")
+    assert sent() == (1.5, 0)
+    chat.field("Strength").fill("3")
+    assert sent() == (3, 0.1)
+    chat.unfold("More steering")
+    chat.field("Plausibility cut-off").fill("0")
+    chat.field("Strength").fill("4")
+    assert sent() == (4, 0)
+
+
 def test_what_the_person_has_chosen_is_left_alone(chat):
     chat.unfold("More steering")
     chat.field("Plausibility cut-off").fill("0.3")
-    chat.field("Strength").fill("1.5")
+    chat.field("Strength").fill("2.5")
     chat.field("Steer away from").fill("Dull")
-    expect(chat.field("Strength")).to_have_value("1.5")
+    expect(chat.field("Strength")).to_have_value("2.5")
     expect(chat.field("Plausibility cut-off")).to_have_value("0.3")
 
 

@@ -189,6 +189,13 @@ def test_an_imported_strength_out_of_range_begins_no_chat(client):
     assert answer.status_code == 400 and "Strength must be at most" in answer.text
 
 
+@pytest.mark.parametrize(("typed", "expected"), [("", (1.5, None)), ("2", (2, 0.1))])
+def test_a_characters_high_strength_brings_a_cut_off(client, typed, expected):
+    client.act("/ui/characters/edit", name="Mo", cfg_negative_prompt="You assist.", cfg_scale=typed)
+    settings = client.chat(begin(client, "Mo"))["steering"]["settings"]
+    assert (settings["cfg_scale"], settings.get("cfg_plausibility")) == expected
+
+
 def test_a_strength_of_1_is_kept_beside_a_negative_prompt(client):
     client.act("/ui/characters/edit", name="Mo", cfg_negative_prompt="You assist.", cfg_scale="1")
     assert client.chat(begin(client, "Mo"))["steering"]["settings"]["cfg_scale"] == 1

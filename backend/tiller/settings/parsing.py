@@ -13,7 +13,7 @@ from tiller.settings.reports import declarations
 from tiller.settings.values import Bias
 
 # The guidance applied to a negative prompt that comes without a scale. /props suggests it too.
-SUGGESTED_GUIDANCE = {"cfg_scale": 2.0, "cfg_plausibility": 0.1}
+SUGGESTED_GUIDANCE = {"cfg_scale": 1.5}
 
 
 def parse_settings(

@@ -13,6 +13,8 @@ from tiller.store.library import Library
 
 # The notebook's default `n_predict`, since a base model seldom stops by itself.
 NOTEBOOK_TOKENS = 200
+# From this strength on, guidance mangles words unless it has a cut-off, so the chat adds this one.
+STRONG_GUIDANCE = {"cfg_scale": 2, "cfg_plausibility": 0.1}
 
 
 class WeightedRow(BaseModel, allow_inf_nan=False):
@@ -57,8 +59,10 @@ def with_settings(steering: Steering, settings: dict[str, Any]) -> Steering:
 
 
 def with_suggested(steering: Steering, props: Props) -> Steering:
-    """Fill in the backend's suggested guidance settings where `steering` has none."""
-    return replace(steering, settings=props.cfg_suggested | steering.settings)
+    """Fill in the guidance settings that `steering` lacks, as suggested for its strength."""
+    is_strong = steering.settings.get("cfg_scale", 1) >= STRONG_GUIDANCE["cfg_scale"]
+    suggested = props.cfg_suggested | (STRONG_GUIDANCE if is_strong else {})
+    return replace(steering, settings=suggested | steering.settings)
 
 
 def template_definition(steering: Steering, library: Library) -> str | dict[str, Any]:

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from tiller.conversation.bans import as_string_list
 from tiller.conversation.steering import (
+    STRONG_GUIDANCE,
     WeightedRow,
     effective_settings,
     weighted_prompts_of,
@@ -87,6 +88,11 @@ class Panel:
         """The rules without a fixed place."""
         rules = (each for each in self.controls.values() if each.group == RULES_GROUP)
         return [each for each in rules if each.name not in _FIXED_CONTROLS]
+
+    @property
+    def strong_guidance(self) -> dict[str, float]:
+        """For steering.js: the strength from which it sets a cut-off, and that cut-off."""
+        return STRONG_GUIDANCE
 
     @property
     def suggestions(self) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ from fastapi.concurrency import run_in_threadpool
 from tiller.characters.chat_start import build_chat_start
 from tiller.characters.macros import MacroLimitError, expand_name_macros
 from tiller.characters.unsupported import unsupported_features
+from tiller.conversation.steering import with_suggested
 from tiller.formats.cards import to_card_json, to_card_png
 from tiller.records.cards import Card
 from tiller.records.library import Character
@@ -110,7 +111,7 @@ async def begin(ctx: CurrentRequest, fields: Form) -> Response:
         if props:
             card_editor.check_steering(card, props)
         if props and card.extensions.tiller.cfg_negative_prompt.strip():
-            chat_start.steering.settings = props.cfg_suggested | chat_start.steering.settings
+            chat_start.steering.settings = with_suggested(chat_start.steering, props).settings
         return _character_store(ctx).begin(
             chat_start, ctx.active_model if ctx.app.backend.is_router else ""
         )
