@@ -8,7 +8,7 @@ from pathlib import Path
 import llama_cpp
 import pytest
 
-from tests.kernels.test_results import KINDS, STRICT, assert_agreement
+from tests.kernels.test_results import ARM_KINDS, KINDS, STRICT, assert_agreement
 from tiller.llama.kernels.building import SOURCE, compile_with_ggml, flags_for
 
 HERE = Path(__file__).parent
@@ -61,7 +61,7 @@ def test_the_neon_build_compiles_and_uses_dot_products(neon_library):
     assert "\tsdot\t" in code
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ARM_KINDS)
 def test_a_neon_kernel_gives_what_llama_cpp_gives(arm_program, neon_library, kind):
     assert_agreement([*QEMU, arm_program, neon_library, kind], count=30)
 

@@ -16,10 +16,11 @@ from tiller.llama.kernels.building import (
     usable_instruction_sets,
 )
 
-KINDS = [
+ARM_KINDS = [
     *("q4_0", "q4_1", "q5_0", "q8_0", "q3_K", "q4_K", "q5_K", "q6_K"),
-    *("iq4_nl", "iq4_xs", "mxfp4", "f16", "scaling", "copying", "attention", "prefill"),
+    *("iq4_nl", "iq4_xs", "mxfp4", "scaling", "copying", "attention", "prefill"),
 ]
+KINDS = ARM_KINDS if "neon" in INSTRUCTION_SETS else [*ARM_KINDS, "f16"]
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SANITIZED = ["-fsanitize=address", "-fno-sanitize-address-use-after-scope", "-Og"]
 CASES = 60
