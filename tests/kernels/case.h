@@ -55,9 +55,12 @@ class Case {
         return made;
     }
 
-    // The largest difference in any row, relative to the largest value in that row.
-    double difference(ggml_tensor *op, bool rounds_alike = false) {
-        const auto theirs = computed(allocated(op), false, 1);
+    // The largest difference in any row, relative to the largest value in that row. Where there
+    // is a `reference`, ggml computes that in place of `op`.
+    double difference(ggml_tensor *op, bool rounds_alike = false,
+                      ggml_tensor *reference = nullptr) {
+        allocated(op);
+        const auto theirs = computed(reference ? allocated(reference) : op, false, 1);
         const auto ours = computed(op, true, one_in(5) ? between(5, 32) : between(1, 4));
         double worst = 0;
         for (size_t first = 0; first < ours.size(); first += op->ne[0]) {

@@ -28,6 +28,12 @@ ggml_tensor *weights_for(Case &test, Values kind, ggml_type type, std::vector<in
     return test.tensor(type, shape, values);
 }
 
+ggml_tensor *widened(Case &test, const ggml_tensor *halves) {
+    std::vector<float> values(ggml_nelements(halves));
+    ggml_fp16_to_fp32_row(static_cast<ggml_fp16_t *>(halves->data), values.data(), values.size());
+    return test.tensor(GGML_TYPE_F32, {halves->ne[0], halves->ne[1], halves->ne[2]}, values);
+}
+
 // Each token's experts, with room to spare as in llama.cpp. A choice of -1 is no expert.
 ggml_tensor *choices_for(Case &test, int experts, int used, int tokens) {
     std::vector<float> choices;
@@ -45,10 +51,10 @@ ggml_tensor *choices_for(Case &test, int experts, int used, int tokens) {
 }
 
 void product(Case &test, ggml_type type) {
+    const int64_t block = std::max<int64_t>(32, ggml_blck_size(type));
     // F16 has no blocks, and a width that does not fill whole vectors is left to ggml.
-    const int64_t block =
-        type == GGML_TYPE_F16 ? test.one_of({32, 32, 32, 1}) : ggml_blck_size(type);
-    const int64_t width = block * test.between(1, block > 32 ? 3 : 19);
+    const bool is_odd = type == GGML_TYPE_F16 && test.one_in(5);
+    const int64_t width = is_odd ? 13 : block * test.between(1, block > 32 ? 3 : 19);
     const int64_t stride = width + (test.one_in(3) ? 5 : 0);
     const int experts = test.one_in(2) ? test.between(1, 6) : 0;
     const int used = experts ? test.between(1, experts) : 0;
@@ -63,18 +69,22 @@ void product(Case &test, ggml_type type) {
                                    input_values(test, kind, stride, rows * slices));
     ggml_tensor *weights = weights_for(test, kind, type, {width, outputs, std::max(experts, 1)});
     ggml_tensor *choices = experts ? choices_for(test, experts, used, count) : nullptr;
-    const auto product_of = [&](int some_rows, int some_slices) {
+    const auto product_of = [&](ggml_tensor *matrix, int some_rows, int some_slices) {
         ggml_context *context = test.context;
         ggml_tensor *inputs =
             ggml_view_3d(context, all, width, some_rows, some_slices, all->nb[1], all->nb[2], 0);
         return experts ? ggml_mul_mat_id(
-                             context, weights, inputs,
+                             context, matrix, inputs,
                              ggml_view_2d(context, choices, used, some_slices, choices->nb[1], 0))
-                       : ggml_mul_mat(context, weights, inputs);
+                       : ggml_mul_mat(context, matrix, inputs);
     };
-    ggml_tensor *op = product_of(rows, slices);
-    const double difference = test.difference(op, true);
+    ggml_tensor *op = product_of(weights, rows, slices), *reference = nullptr;
+    // On some CPUs ggml adds up products of F16 in F16, which is too rough to compare with.
+    if (type == GGML_TYPE_F16 && !is_odd) {
+        reference = product_of(widened(test, weights), rows, slices);
+    }
+    const double difference = test.difference(op, true, reference);
     // A token's result must not depend on how many are multiplied with it, even in its last bit.
-    const bool steady = test.starts_with(op, product_of(experts ? rows : 1, 1));
+    const bool steady = test.starts_with(op, product_of(weights, experts ? rows : 1, 1));
     std::printf("%g %s\n", steady ? difference : INFINITY, kind == ROUNDED ? "rounded" : "exact");
 }
