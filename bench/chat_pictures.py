@@ -37,10 +37,10 @@ def photograph(chat: ChatPage, name: str, theme: str) -> None:
 
 
 def compare(chat: ChatPage) -> None:
-    chat.ask("Why is the sky blue?", timeout=PATIENCE)
-    chat.press("Compare")
+    chat.button("See what steering does").click()
     expect(chat.rivals).to_have_count(2)
     chat.finished(PATIENCE)
+    chat.page.locator("#scroller").evaluate("scroller => scroller.scrollTop = 0")
 
 
 def question_about_a_pdf(chat: ChatPage) -> None:
@@ -83,7 +83,7 @@ def round_trip(chat: ChatPage) -> None:
 
 # Each picture's preset, theme and steps. Show influence stays on once it is switched on.
 PICTURES = {
-    "compare": ("Terse", "light", compare),
+    "compare": ("", "light", compare),
     "chat-light": ("Pirate", "light", example),
     "files": ("", "light", question_about_a_pdf),
     "tint": ("Pirate", "dark", inspect),

@@ -150,6 +150,14 @@ def test_compare_needs_something_to_steer_by_and_then_switches_guidance_on(chat,
     expect(chat.field("Strength")).to_have_value("1.5")
 
 
+def test_a_short_rival_stays_in_view_beside_a_long_one(steered, backend):
+    steered.press("Compare")
+    backend.next().say("Arr.").finish()
+    backend.next().say("Line.\n\n" * 80 + "Last.").finish()
+    expect(steered.rivals.get_by_text("Last.", exact=True)).to_be_in_viewport()
+    expect(steered.rivals.get_by_text("Arr.", exact=True)).to_be_in_viewport()
+
+
 def test_each_rival_has_the_legend_of_its_own_tint(steered, backend):
     steered.tint()
     backend.reply = "Ahoy"
